@@ -1,0 +1,1 @@
+"""Faults, workloads, the simulator, checkers and reports."""
