@@ -1,0 +1,41 @@
+"""The models by name, and the one function that runs any of them."""
+
+from collections.abc import Callable
+from typing import Any
+
+from kvstore_chaos.checkers.limits import LimitReached, Limits
+from kvstore_chaos.checkers.linearizability.checker import check_linearizable
+from kvstore_chaos.checkers.linearizability.model import Model
+from kvstore_chaos.checkers.models.register import Register
+from kvstore_chaos.checkers.verdict import Verdict
+from kvstore_chaos.history import History, HistoryError
+
+Checker = Callable[..., Verdict]
+"""Takes a history, limits, and the model's options as keywords."""
+
+
+def _linearizable(model: Callable[..., Model]) -> Checker:
+    return lambda history, limits, **options: check_linearizable(history, model(**options), limits)
+
+
+MODELS: dict[str, Checker] = {
+    "cas-register": _linearizable(Register),
+}
+
+
+def check(
+    history: History, model: str | Model, *, limits: Limits | None = None, **options: Any
+) -> Verdict:
+    """Raises `HistoryError` for an operation that the model does not have."""
+    limits = limits or Limits()
+    if isinstance(model, str) and model not in MODELS:
+        raise ValueError(f"no model {model!r}; choose from {', '.join(MODELS)}")
+    checker = MODELS[model] if isinstance(model, str) else _linearizable(lambda: model)
+    try:
+        return checker(history, limits, **options)
+    except LimitReached as reached:
+        return Verdict("unknown", str(reached))
+    except HistoryError as error:
+        if error.position is not None:
+            error.line = history.line_of(error.position)
+        raise

@@ -1,0 +1,48 @@
+"""Turns the nemesis's lines into the periods during which each fault was active.
+
+`start-NAME` opens a period and `stop-NAME` closes it. A bare `stop` or `heal` closes them all.
+Jepsen logs each line twice, so opening an open fault changes nothing. Any other line is a fault
+of no duration, such as a connection reset.
+"""
+
+from typing import Any
+
+import msgspec
+
+from kvstore_chaos.history.events import Event
+
+
+class Fault(msgspec.Struct):
+    name: str
+    detail: Any
+    start: int
+    start_ns: Any
+    end: int | None = None  # None: still active when the history ends
+    end_ns: Any = None
+
+
+def fault_periods(lines: list[tuple[int, Event]]) -> list[Fault]:
+    spellings = {"pause": "start-pause", "resume": "stop-pause", "heal": "stop"}
+    if {"kill", "start"} <= {event.f for _, event in lines}:
+        # In Jepsen's combined nemesis, `start` restarts what `kill` killed.
+        spellings |= {"kill": "start-kill", "start": "stop-kill"}
+
+    faults: list[Fault] = []
+    active: dict[str, Fault] = {}
+    for position, event in lines:
+        f = event.f or "fault"
+        verb, _, name = spellings.get(f, f).partition("-")
+        if verb == "stop":
+            for stopped in [name] if name else list(active):
+                if fault := active.pop(stopped, None):
+                    fault.end, fault.end_ns = position, event.time
+        elif verb == "start":
+            name = name or "fault"
+            if name not in active:
+                active[name] = Fault(name, event.value, position, event.time)
+                faults.append(active[name])
+            elif event.value is not None:
+                active[name].detail = event.value
+        else:
+            faults.append(Fault(f, event.value, position, event.time, position, event.time))
+    return faults

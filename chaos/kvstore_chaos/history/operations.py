@@ -1,0 +1,119 @@
+"""Joins each invocation with its completion.
+
+Operations stay in the order of their invocations, which every checker relies on.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import msgspec
+
+from kvstore_chaos.history.events import NEMESIS, Event, HistoryError
+from kvstore_chaos.history.faults import Fault, fault_periods
+from kvstore_chaos.history.values import PLAIN, freeze, printable, show
+
+NEVER = 1 << 60
+"""The `end` of an operation whose outcome is unknown: it may yet take effect."""
+
+
+class Operation(msgspec.Struct, gc=False):
+    """`a` precedes `b` in real time exactly when `a.end < b.start`."""
+
+    process: int | str
+    f: str | None
+    key: Any
+    value: Any  # the invocation's value, or the result where the invocation had none
+    start: int  # the position of the invocation among the events, which also identifies it
+    start_ns: Any = None
+    node: Any = None
+    outcome: Literal["ok", "fail", "info"] = "info"
+    result: Any = None  # the value of an `ok` completion
+    end: int = NEVER
+    end_ns: Any = None
+    error: Any = None
+    revision: Any = None
+
+    def describe(self) -> str:
+        """Such as `read → 3` or `cas [1, 4]`."""
+        f = printable(self.f or "txn")
+        if self.outcome == "ok" and self.f in ("read", "r", "get", "final-read"):
+            return f"{f} → {show(self.result)}"
+        value = self.value if self.result is None else self.result
+        return f if value is None else f"{f} {show(value, 120)}"
+
+    def __str__(self) -> str:
+        return f"process {printable(str(self.process))}'s {self.describe()}"
+
+    def malformed(self, cause: str, *, completion: bool = False) -> HistoryError:
+        return HistoryError(cause, position=self.end if completion else self.start)
+
+
+@dataclass
+class History:
+    operations: list[Operation]
+    faults: list[Fault] = field(default_factory=list)
+    event_count: int = 0
+    line_of: Callable[[int], int] = lambda position: position + 1
+
+    @classmethod
+    def from_events(cls, events: Iterable[Event]) -> "History":
+        operations: list[Operation] = []
+        nemesis: list[tuple[int, Event]] = []
+        running: dict[int | str, Operation] = {}
+        position = -1
+        for position, event in enumerate(events):
+            process, kind = event.process, event.type
+            operation = running.pop(process, None)
+            if operation is None:
+                if process == NEMESIS:
+                    nemesis.append((position, event))
+                elif kind == "invoke":
+                    running[process] = operation = Operation(
+                        process, event.f, event.key, event.value, position, event.time, event.node
+                    )
+                    operations.append(operation)
+                elif kind != "info":  # Jepsen also uses a lone `info` as a remark
+                    cause = f"process {show(process)} completes an operation that it never invoked"
+                    raise HistoryError(cause, position=position)
+                continue
+
+            if kind == "ok":
+                operation.end = position
+                operation.result = event.value
+                operation.revision = event.revision
+                if operation.value is None:
+                    operation.value = event.value
+            elif kind == "invoke":
+                cause = f"process {show(process)} invokes again before its last operation completed"
+                raise HistoryError(cause, position=position)
+            else:
+                operation.end = position if kind == "fail" else NEVER
+                operation.error = event.value if event.error is None else event.error
+            operation.outcome = kind
+            operation.end_ns = event.time
+            if event.node is not None:
+                operation.node = event.node
+            if event.f != operation.f or event.key != operation.key:
+                _reconcile(operation, event, position)
+        return cls(operations, fault_periods(nemesis), position + 1)
+
+
+def _reconcile(operation: Operation, completion: Event, position: int) -> None:
+    """Either line may leave out `f` or `key`, but they may not disagree."""
+    for name in ("f", "key"):
+        invoked, completed = getattr(operation, name), getattr(completion, name)
+        if invoked is None:
+            setattr(operation, name, completed)
+        elif completed is not None and completed != invoked:
+            cause = f"completes {name} {show(completed)}, but invoked {name} {show(invoked)}"
+            raise HistoryError(f"process {show(operation.process)} {cause}", position=position)
+
+
+def by_key(operations: Iterable[Operation]) -> dict[Hashable, list[Operation]]:
+    groups: dict[Hashable, list[Operation]] = defaultdict(list)
+    for operation in operations:
+        key = operation.key
+        groups[key if type(key) in PLAIN else freeze(key)].append(operation)
+    return groups
