@@ -45,7 +45,60 @@ def unique_values(rng):
     return invent
 
 
+def strings(state, f, value):
+    if f == "get":
+        return state, state
+    return value if f == "put" else state + value, value
+
+
+def string_calls(rng):
+    def invent():
+        f = rng.choice(["get", "get", "put", "append", "append"])
+        return f, None if f == "get" else rng.choice(["a", "b", "c", "ab", ""])
+
+    return invent
+
+
+def mutex(held, f, value):
+    return None if held == (f == "acquire") else (not held, None)
+
+
+def mutex_calls(rng):
+    return lambda: (rng.choice(["acquire", "release"]), None)
+
+
+def transact(state, f, steps):
+    values, results = list(state), []
+    for kind, key, value in steps:
+        if kind != "r":
+            values[key] = (*values[key], value) if kind == "append" else value
+        results.append([kind, key, values[key] if kind == "r" else value])
+    return tuple(values), results
+
+
+def register_transactions(rng):
+    def step():
+        key = rng.choice([0, 0, 1, 1, 2])
+        return rng.choice([["r", key, None], ["w", key, rng.randrange(2)]])
+
+    return lambda: ("txn", [step() for _ in range(rng.randint(1, 2))])
+
+
+def list_transactions(rng):
+    values = itertools.count(1)
+
+    def step():
+        key = rng.randrange(3)
+        return rng.choice([["r", key, None], ["append", key, next(values)]])
+
+    return lambda: ("txn", [step() for _ in range(rng.randint(1, 3))])
+
+
 CASES = {
+    "kv": ("kv", "", string_calls, strings),
+    "mutex": ("mutex", False, mutex_calls, mutex),
+    "multi-register": ("multi-register", (None,) * 3, register_transactions, transact),
+    "list-append": ("list-append", ((),) * 3, list_transactions, transact),
     "register, repeating values": ("cas-register", None, repeating_values, register),
     "register, unique values": ("cas-register", None, unique_values, register),
 }

@@ -11,6 +11,8 @@ deterministic unless given `Limits` of time or memory. A chaos run must not pass
 every request, so it asks for
 
     combine(check(history, "cas-register"), require_success(history))
+
+The packages `eventual` and `isolation` say what their histories hold.
 """
 
 from kvstore_chaos.checkers.catalog import MODELS, check

@@ -3,9 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
+from kvstore_chaos.checkers.eventual.checker import check_eventual
+from kvstore_chaos.checkers.isolation.checker import check_list_append
 from kvstore_chaos.checkers.limits import LimitReached, Limits
 from kvstore_chaos.checkers.linearizability.checker import check_linearizable
 from kvstore_chaos.checkers.linearizability.model import Model
+from kvstore_chaos.checkers.models.bank import check_bank
+from kvstore_chaos.checkers.models.counter import check_counter
+from kvstore_chaos.checkers.models.grow_set import check_set
+from kvstore_chaos.checkers.models.kv import KeyValue
+from kvstore_chaos.checkers.models.multi_register import MultiRegister
+from kvstore_chaos.checkers.models.mutex import Mutex
 from kvstore_chaos.checkers.models.register import Register
 from kvstore_chaos.checkers.verdict import Verdict
 from kvstore_chaos.history import History, HistoryError
@@ -20,6 +28,14 @@ def _linearizable(model: Callable[..., Model]) -> Checker:
 
 MODELS: dict[str, Checker] = {
     "cas-register": _linearizable(Register),
+    "kv": _linearizable(KeyValue),
+    "multi-register": _linearizable(MultiRegister),
+    "mutex": _linearizable(Mutex),
+    "list-append": check_list_append,
+    "bank": check_bank,
+    "counter": check_counter,
+    "set": check_set,
+    "eventual": check_eventual,
 }
 
 

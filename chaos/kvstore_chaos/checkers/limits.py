@@ -3,6 +3,10 @@
 import resource
 import sys
 import time
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+Item = TypeVar("Item")
 
 
 class LimitReached(Exception):
@@ -35,6 +39,13 @@ class Limits:
             raise LimitReached(f"Undecided at the time limit of {self._seconds:g} s.")
         if self._memory_mb is not None and _peak_mb() > max(self._memory_mb, self._earlier_peak_mb):
             raise LimitReached(f"Undecided at the memory limit of {self._memory_mb:g} MB.")
+
+    def watch(self, items: Iterable[Item]) -> Iterator[Item]:
+        """Passes the items on, enforcing the limits now and then."""
+        for count, item in enumerate(items):
+            if not count % 256:
+                self.enforce()
+            yield item
 
 
 def _peak_mb() -> float:

@@ -54,6 +54,14 @@ class Verdict:
         return self.valid
 
 
+def first_of_each(violations: Iterable[Violation]) -> list[Violation]:
+    """One example of each kind explains more than thousands of them."""
+    firsts: dict[str, Violation] = {}
+    for violation in violations:
+        firsts.setdefault(violation.name, violation)
+    return list(firsts.values())
+
+
 def combine(first: Verdict, *others: Verdict) -> Verdict:
     """The worst verdict wins, the earliest among equals. Violations and facts are pooled."""
     verdicts = (first, *others)

@@ -74,7 +74,7 @@ def _explain(model: Model, operations: list[Operation], dead_end: DeadEnd) -> Vi
         states[_SHOWN:] = [f"{len(states) - _SHOWN} more"]
     message = (
         f"No order of the operations explains {culprit}: "
-        f"at that point the state could only be {' or '.join(states)}."
+        f"those that can precede it leave the state as {' or '.join(states)}."
     )
 
     succeeded = [operation for operation in operations if operation.outcome == "ok"]

@@ -13,6 +13,12 @@ from kvstore_chaos.history.values import freeze, show
 ILLEGAL: Final[Any] = object()
 """What `Model.step` returns for an operation that cannot happen in the given state."""
 
+UNOBSERVED: Final[Any] = object()
+"""May stand for every state that no read can match until after the next overwrite.
+
+Only for models whose operations are all reads, blind changes or overwrites.
+"""
+
 
 class Effect(Enum):
     """What an operation does in every state. The search takes a shortcut for each promise."""

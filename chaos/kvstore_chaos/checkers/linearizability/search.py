@@ -16,7 +16,7 @@ Four shortcuts keep the choices few:
 
 - A read is placed as soon as the state suits it.
 - An overwrite forgives the running blind writes, which might have come just before it, unseen.
-  So an overwrite never follows a tentative step.
+  So an overwrite never follows a tentative step, nor is one taken that no read could observe.
 - Of interchangeable operations, only the one that must finish first is tried.
 - An operation of unknown outcome is forgotten after its last possible use.
 
@@ -31,7 +31,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kvstore_chaos.checkers.limits import Limits
-from kvstore_chaos.checkers.linearizability.model import ILLEGAL, Effect, Model
+from kvstore_chaos.checkers.linearizability.model import ILLEGAL, UNOBSERVED, Effect, Model
 from kvstore_chaos.checkers.linearizability.moments import lay_out
 from kvstore_chaos.history import Operation
 
@@ -131,8 +131,9 @@ class Search:
             )
 
         # A dive takes the last arrival first, and the first choice is the likeliest.
-        for choice in reversed(choices):
-            self._arrive(position, *choice)
+        for after, left, run, used, optional in reversed(choices):
+            if not (optional and after is UNOBSERVED):
+                self._arrive(position, after, left, run, used, optional)
         if not owed & moment.due.bit and not tentative:  # forgiven, so it need not run at all
             self._arrive(position, state, owed, placed | moment.due.bit, spent, False)
 
