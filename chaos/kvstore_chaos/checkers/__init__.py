@@ -5,6 +5,7 @@
     verdict.reason        # one sentence
     verdict.violations    # each has a name, a message and the few operations that conflict
     verdict.facts         # measurements, such as staleness
+    print(explain(verdict, history))
 
 `check` takes a name from `MODELS` with that model's options, or your own `Model`. It is
 deterministic unless given `Limits` of time or memory. A chaos run must not pass by refusing
@@ -18,6 +19,7 @@ The packages `eventual` and `isolation` say what their histories hold.
 from kvstore_chaos.checkers.catalog import MODELS, check
 from kvstore_chaos.checkers.limits import Limits
 from kvstore_chaos.checkers.linearizability.model import ILLEGAL, Effect, Model
+from kvstore_chaos.checkers.presentation import as_json, explain
 from kvstore_chaos.checkers.verdict import Verdict, Violation, combine, require_success
 
 __all__ = [
@@ -28,7 +30,9 @@ __all__ = [
     "Model",
     "Verdict",
     "Violation",
+    "as_json",
     "check",
     "combine",
+    "explain",
     "require_success",
 ]

@@ -107,16 +107,16 @@ def _find_overlap(zones: list[Zone]) -> Violation | None:
 
 
 def _overlap(held: Zone, intruder: Zone) -> Violation:
-    began = "" if held.first is _START else f" began after {held.first} had finished, and"
-    if intruder.first is intruder.last and began:
-        message = f"{intruder.first}{began} replaced the value before {held.last} began."
-    elif began:
-        message = (
-            f"{intruder.last}{began} so has the newer value, "
-            f"yet {intruder.first} finished before {held.last} began."
-        )
+    if held.first is _START:
+        why = f"{intruder.first} had finished before it began"
+    elif intruder.first is intruder.last:
+        why = f"{intruder.first} ran wholly between {held.first} and it"
     else:
-        message = f"{intruder.first} had replaced the initial value before {held.last} began."
+        why = (
+            f"it began after {intruder.first} had finished, and that value is the newer, "
+            f"since {intruder.last} began after {held.first} had finished"
+        )
+    message = f"{held.last} is stale: {why}."
     witnesses = held.writer, held.first, held.last, intruder.first, intruder.last
     return _violation("stale-read", message, *witnesses)
 
