@@ -1,0 +1,159 @@
+"""What the dispatcher carries: a batch of calls, and what is known about the table they name."""
+
+import os
+import threading
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from kvstore_client.errors import KVStoreError, OutcomeUnknown, Unavailable
+
+_observing = threading.Lock()
+os.register_at_fork(
+    before=_observing.acquire, after_in_parent=_observing.release, after_in_child=_observing.release
+)
+
+
+@dataclass(frozen=True)
+class TableInfo:
+    name: str
+    id: int
+    mode: str
+    settings: dict[str, Any]
+    """The mode's own, such as `cache_ttl`."""
+    uses_leader: bool
+    """Whether the leader serves it, which also makes its writes safe to send twice."""
+
+    @property
+    def cache_ttl(self) -> float:
+        return float(self.settings.get("cache_ttl", 0))
+
+
+class TableView:
+    """All that one client knows of one table. Threads share it, so fields are only replaced."""
+
+    __slots__ = ("cache_scope", "cache_ttl", "clock_offset", "info", "name", "seen")
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.info: TableInfo | None = None
+        # None until known. Replacing the scope drops everything cached for the table.
+        self.cache_ttl: float | None = None
+        self.cache_scope = object()
+        # How far this client has seen the table. A node that is behind it does not answer.
+        self.seen: dict[int, int] = {}
+        # The answering node's clock minus ours, to turn an expiry into a remaining time.
+        self.clock_offset = 0.0
+
+    def describe(self, info: TableInfo | None) -> None:
+        if self.info is not None and info != self.info:
+            self.cache_scope, self.seen = object(), {}
+        self.info = info
+        self.cache_ttl = None if info is None else info.cache_ttl
+
+    def observe(self, positions: dict[int, int]) -> None:
+        with _observing:
+            seen = dict(self.seen)
+            for origin, position in positions.items():
+                if position > seen.get(origin, 0):
+                    seen[origin] = position
+            self.seen = seen
+
+
+class Route(NamedTuple):
+    """Calls with equal routes may share a batch."""
+
+    verb: str
+    table: TableView | None
+    timeout: float
+    writes: bool = False
+    joins: bool = False
+    any_node: bool = False
+    idempotency_key: bytes | None = None
+
+
+class Waiter(Protocol):
+    """The part of `asyncio.Future` that the dispatcher uses."""
+
+    def done(self) -> bool: ...
+    def set_result(self, result: Any, /) -> None: ...
+    def set_exception(self, error: BaseException, /) -> None: ...
+
+
+class Session:
+    """Numbers write batches so that the cluster applies each once, however often it is sent."""
+
+    def __init__(self, session_id: int) -> None:
+        self.id = session_id
+        self.last_sequence = 0
+        self.unfinished: dict[int, None] = {}
+
+    @property
+    def floor(self) -> int:
+        """No batch below this number will be sent again."""
+        return next(iter(self.unfinished), self.last_sequence + 1)
+
+
+class Batch:
+    __slots__ = (
+        "attempts",
+        "in_doubt",
+        "operations",
+        "reason",
+        "retry_at",
+        "route",
+        "sent_at",
+        "sequence",
+        "session",
+        "size_bytes",
+        "started_at",
+        "table_id",
+        "waiters",
+    )
+
+    def __init__(self, route: Route, now: float) -> None:
+        self.route = route
+        self.operations: list[Any] = []
+        self.waiters: list[Waiter] = []
+        self.size_bytes = 0
+        self.started_at = self.retry_at = self.sent_at = now
+        self.attempts = 0
+        self.table_id = 0
+        self.session: Session | None = None
+        self.sequence = 0
+        self.in_doubt = False
+        self.reason = "no node answered"
+
+    @property
+    def deadline(self) -> float:
+        return self.started_at + self.route.timeout
+
+    @property
+    def needs_leader(self) -> bool:
+        table = self.route.table
+        if table is None:
+            return not self.route.any_node
+        return table.info is not None and table.info.uses_leader
+
+    def lose_attempt(self) -> None:
+        """The attempt in flight will never be answered."""
+        # Nodes execute no write that lacks its table's id, so such an attempt leaves no doubt.
+        if self.route.writes and (self.table_id or self.route.table is None):
+            self.in_doubt = True
+
+    def leave_session(self) -> None:
+        if self.session is not None:
+            del self.session.unfinished[self.sequence]
+            self.session = None
+
+    def fail(self, error: KVStoreError) -> None:
+        """After a doubtful attempt, no refusal of a later one proves that nothing happened."""
+        self.leave_session()
+        kind, message = type(error), str(error)
+        if self.in_doubt:
+            kind, message = OutcomeUnknown, f"the write may or may not be applied: {message}"
+        for waiter in self.waiters:
+            if not waiter.done():
+                waiter.set_exception(kind(message))
+
+    def time_out(self) -> None:
+        self.fail(Unavailable(f"gave up after {self.route.timeout:.3g} s: {self.reason}"))

@@ -1,0 +1,279 @@
+"""Carries batches to the cluster until each is answered or reaches its deadline.
+
+The invariant: a write is sent again after a doubtful attempt only under the same session and
+sequence number, which the cluster deduplicates. Otherwise its caller gets `OutcomeUnknown`.
+"""
+
+import math
+from typing import Any
+
+from kvstore_client import wire
+from kvstore_client.dispatch.batch import Batch, Route, Session, TableInfo, Waiter
+from kvstore_client.dispatch.directory import Directory
+from kvstore_client.dispatch.link import PING_AFTER_SECONDS, Host, Link
+from kvstore_client.errors import KVStoreError, TableNotFound, Unavailable
+from kvstore_client.limits import KIB, MAX_BATCH_OPERATIONS, MAX_UNFINISHED_BATCHES
+from kvstore_client.url import Endpoint
+
+_FULL_BATCH_BYTES = 256 * KIB
+_OPEN_SESSION = Route("open_session", None, timeout=5.0)
+
+
+class Dispatcher:
+    def __init__(self, endpoint: Endpoint, host: Host) -> None:
+        self._token = endpoint.token
+        self._host = host
+        self._directory = Directory(endpoint)
+        self._links: dict[str, Link] = {}
+        self._filling: dict[Route, Batch] = {}
+        self._unsent: list[Batch] = []
+        # Waiting for a connection or for a retry's delay, and for a number in the session.
+        self._parked: list[Batch] = []
+        self._unnumbered: dict[Batch, None] = {}
+        self._session: Session | None = None
+        self._opening: _SessionOpening | None = None
+        self._alarm_at = math.inf
+        self._pulse_at = 0.0
+        self._closed = False
+
+    def submit(self, route: Route, operation: Any, size_bytes: int, waiter: Waiter) -> None:
+        batch = self._filling.get(route)
+        if batch is None:
+            if self._closed:
+                raise Unavailable("the client is closed")
+            if not self._unsent:
+                self._host.call_soon(self._flush)
+            batch = Batch(route, self._host.now())
+            self._unsent.append(batch)
+            if route.joins:
+                self._filling[route] = batch
+        batch.operations.append(operation)
+        batch.waiters.append(waiter)
+        batch.size_bytes += size_bytes
+        if batch.size_bytes > _FULL_BATCH_BYTES or len(batch.waiters) == MAX_BATCH_OPERATIONS:
+            self._filling.pop(route, None)
+
+    def close(self) -> None:
+        self._closed = True
+        for link in list(self._links.values()):
+            link.close("the client is closed")
+        for batch in [*self._unsent, *self._parked, *self._unnumbered]:
+            batch.fail(Unavailable("the client is closed"))
+        self._filling, self._unsent, self._parked, self._unnumbered = {}, [], [], {}
+
+    # Sending
+
+    def _flush(self) -> None:
+        batches, self._unsent = self._unsent, []
+        self._filling.clear()
+        for batch in batches:
+            self._send(batch)
+
+    def _send(self, batch: Batch) -> None:
+        now = self._host.now()
+        route, needs_leader = batch.route, batch.needs_leader
+        if now >= batch.deadline:
+            batch.time_out()
+            return
+        self._wake_by(min(batch.deadline, now + PING_AFTER_SECONDS))
+        table = route.table
+        table_id = table.info.id if table is not None and table.info is not None else 0
+        if batch.in_doubt and table_id != batch.table_id:
+            batch.fail(TableNotFound("the table was dropped meanwhile"))
+            return
+        if route.writes and needs_leader and batch.session is None and not self._number(batch):
+            self._unnumbered[batch] = None
+            return
+        address = self._directory.leader if needs_leader else self._directory.home
+        link = self._links.get(address)
+        if link is None:
+            link = self._links[address] = Link(address, self, now)
+            self._host.connect(link)
+        if link.transport is None:
+            batch.retry_at = math.inf
+            self._parked.append(batch)
+            return
+        batch.table_id, batch.sent_at = table_id, now
+        session = batch.session
+        once = session and (session.id, batch.sequence, session.floor)
+        name, seen = ("", None) if table is None else (table.name, table.seen or None)
+        request = [0, self._token, route.verb, name, table_id, batch.operations, once, seen]
+        link.send(batch, [*request, route.idempotency_key])
+
+    def _retry(self, batch: Batch, reason: str) -> None:
+        batch.reason = reason
+        if self._closed or (batch.in_doubt and batch.session is None):
+            batch.fail(Unavailable(reason))
+            return
+        # Each node gets one prompt try. After that the delay grows with the outage.
+        now = self._host.now()
+        batch.attempts += 1
+        prompt = batch.attempts < len(self._directory.addresses)
+        delay = 0 if prompt else min(max((now - batch.started_at) / 10, 0.005), 0.5)
+        batch.retry_at = now + delay
+        self._parked.append(batch)
+        self._wake_by(batch.retry_at)
+
+    # Sessions
+
+    def _number(self, batch: Batch) -> bool:
+        session = self._session
+        if session is None:
+            if self._opening is None:
+                self._opening = _SessionOpening(self)
+                self.submit(_OPEN_SESSION, (), 0, self._opening)
+            return False
+        if not self._has_room(session):
+            return False
+        batch.session = session
+        batch.sequence = session.last_sequence = session.last_sequence + 1
+        session.unfinished[batch.sequence] = None
+        return True
+
+    @staticmethod
+    def _has_room(session: Session) -> bool:
+        return session.last_sequence + 1 - session.floor < MAX_UNFINISHED_BATCHES
+
+    def _send_unnumbered(self) -> None:
+        while self._unnumbered and (
+            self._has_room(self._session) if self._session else self._opening is None
+        ):
+            batch = next(iter(self._unnumbered))
+            del self._unnumbered[batch]
+            self._send(batch)
+
+    def on_session(self, opened: int | BaseException) -> None:
+        self._opening = None
+        if isinstance(opened, int):
+            self._session = Session(opened)
+        elif isinstance(opened, KVStoreError) and not isinstance(opened, Unavailable):
+            refused, self._unnumbered = self._unnumbered, {}
+            for batch in refused:
+                batch.fail(opened)
+
+    # What links report
+
+    def on_opened(self, link: Link) -> None:
+        waiting = [batch for batch in self._parked if batch.retry_at == math.inf]
+        self._parked = [batch for batch in self._parked if batch.retry_at != math.inf]
+        for batch in waiting:
+            self._send(batch)
+
+    def on_closed(self, link: Link, reason: str) -> None:
+        del self._links[link.address]
+        self._directory.unreachable(link.address, self._host.now())
+        lost, link.in_flight = list(link.in_flight.values()), {}
+        for batch in lost:
+            batch.lose_attempt()
+        if link.transport is None:
+            lost += [batch for batch in self._parked if batch.retry_at == math.inf]
+            self._parked = [batch for batch in self._parked if batch.retry_at != math.inf]
+        for batch in lost:
+            self._retry(batch, f"{link.address}: {reason}")
+
+    def on_reply(self, link: Link, batch: Batch, reply: list[Any]) -> None:
+        _, hint, refusal, results, failures, description, seen, now_ms = reply
+        if hint is not None:
+            self._directory.learn(hint[0], hint[1], self._host.now())
+        table = batch.route.table
+        if table is not None:
+            if description is not None:
+                table.describe(TableInfo(**description))
+            if seen:
+                table.observe(seen)
+            if now_ms:
+                table.clock_offset = now_ms / 1000 - batch.sent_at
+        if refusal is None:
+            self._finish(batch, results, failures)
+        else:
+            self._on_refusal(link, batch, *refusal)
+        if self._unnumbered:
+            self._send_unnumbered()
+
+    def _finish(self, batch: Batch, results: list[Any], failures: list[Any]) -> None:
+        batch.leave_session()
+        waiters = batch.waiters
+        for position, code, message in failures:
+            if not waiters[position].done():
+                waiters[position].set_exception(KVStoreError.from_code(code, message))
+        for waiter, result in zip(waiters, results, strict=False):
+            if not waiter.done():
+                waiter.set_result(result)
+        if len(results) < len(waiters):  # a read whose reply was full
+            del batch.operations[: len(results)], waiters[: len(results)]
+            self._send(batch)
+
+    def _on_refusal(self, link: Link, batch: Batch, code: str, message: str) -> None:
+        if code in (wire.RETRY, wire.IN_DOUBT):
+            if code == wire.IN_DOUBT:
+                batch.lose_attempt()
+            self._directory.refused(link.address, batch.needs_leader)
+            self._retry(batch, message)
+        elif code in (wire.WRONG_TABLE_ID, wire.SESSION_EXPIRED):
+            if code == wire.SESSION_EXPIRED and self._session is batch.session:
+                self._session = None
+            if batch.in_doubt:
+                batch.fail(Unavailable(message))
+            else:
+                batch.leave_session()
+                self._send(batch)
+        else:
+            if code == TableNotFound.code and batch.route.table is not None:
+                batch.route.table.describe(None)
+            batch.fail(KVStoreError.from_code(code, message))
+
+    # Time
+
+    def _wake_by(self, when: float) -> None:
+        if when < self._alarm_at:
+            self._alarm_at = when
+            self._host.set_alarm(when, self._on_alarm)
+
+    def _on_alarm(self) -> None:
+        # Timers may round down, and an alarm that finds nothing due would spin.
+        now = max(self._host.now(), self._alarm_at)
+        self._alarm_at = math.inf
+        self._expire(now)
+        if now >= self._pulse_at:
+            self._pulse_at = now + PING_AFTER_SECONDS / 2
+            for link in list(self._links.values()):
+                link.check_pulse(now)
+        due = [batch for batch in self._parked if batch.retry_at <= now]
+        self._parked = [batch for batch in self._parked if batch.retry_at > now]
+        for batch in due:
+            self._send(batch)
+        self._send_unnumbered()
+
+        pending = [*self._parked, *self._unnumbered]
+        pending += [batch for link in self._links.values() for batch in link.in_flight.values()]
+        if pending:
+            retries = [batch.retry_at for batch in self._parked]
+            self._wake_by(min(self._pulse_at, *retries, *(batch.deadline for batch in pending)))
+
+    def _expire(self, now: float) -> None:
+        # Writes that wait for a session fail for whatever reason the session's request has.
+        opening = [batch for batch in self._parked if batch.route is _OPEN_SESSION]
+        expired = [batch for batch in self._unnumbered if batch.deadline <= now]
+        for batch in expired:
+            del self._unnumbered[batch]
+            batch.reason = opening[0].reason if opening else "the leader did not answer"
+        expired += [batch for batch in self._parked if batch.deadline <= now]
+        self._parked = [batch for batch in self._parked if batch.deadline > now]
+        for link in self._links.values():
+            for request_id, batch in list(link.in_flight.items()):
+                if batch.deadline <= now:
+                    del link.in_flight[request_id]
+                    batch.lose_attempt()
+                    expired.append(batch)
+        for batch in expired:
+            batch.time_out()
+
+
+class _SessionOpening:
+    """The waiter of the dispatcher's own request for a session."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self.set_result = self.set_exception = dispatcher.on_session
+
+    def done(self) -> bool:
+        return False

@@ -1,0 +1,94 @@
+"""The asyncio driver. Calls made in one turn of the loop travel as one batch."""
+
+import asyncio
+import random
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, cast
+
+from kvstore_client.dispatch.batch import Route
+from kvstore_client.dispatch.dispatcher import Dispatcher
+from kvstore_client.dispatch.link import Link
+from kvstore_client.errors import Invalid, Unavailable
+from kvstore_client.url import Endpoint, split_address
+
+
+class EventLoopDriver:
+    now = staticmethod(time.monotonic)
+    random = staticmethod(random.SystemRandom().random)
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._dispatcher = Dispatcher(endpoint, self)
+        self._alarm: asyncio.TimerHandle | None = None
+        self._connecting: set[asyncio.Task[None]] = set()
+        self._closed = False
+
+    def submit(self, route: Route, operation: Any, size_bytes: int) -> Awaitable[Any]:
+        loop = asyncio.get_running_loop()
+        if loop is not self._loop:
+            self._move_to(loop)
+        future = loop.create_future()
+        self._dispatcher.submit(route, operation, size_bytes, future)
+        return future
+
+    def sleep(self, seconds: float) -> Awaitable[None]:
+        return asyncio.sleep(seconds)
+
+    def close(self) -> None:
+        self._closed = True
+        if self._loop is None or self._loop.is_closed():
+            return
+        self._dispatcher.close()
+        for pending in [self._alarm, *self._connecting]:
+            if pending is not None:
+                pending.cancel()
+
+    def _move_to(self, loop: asyncio.AbstractEventLoop) -> None:
+        """Connections belong to a loop, so a later `asyncio.run` starts afresh."""
+        if self._closed:
+            raise Unavailable("the client is closed")
+        if self._loop is not None and self._loop.is_running():
+            raise Invalid("this AsyncClient belongs to another running event loop")
+        self._loop = loop
+        self._dispatcher = Dispatcher(self._endpoint, self)
+
+    # The dispatcher's host
+
+    def call_soon(self, callback: Callable[[], None], /) -> None:
+        assert self._loop is not None
+        self._loop.call_soon(callback)
+
+    def set_alarm(self, when: float, callback: Callable[[], None]) -> None:
+        assert self._loop is not None
+        if self._alarm is not None:
+            self._alarm.cancel()
+        self._alarm = self._loop.call_later(when - self.now(), callback)
+
+    def connect(self, link: Link) -> None:
+        task = asyncio.create_task(_connect(link))
+        self._connecting.add(task)
+        task.add_done_callback(self._connecting.discard)
+
+
+async def _connect(link: Link) -> None:
+    loop = asyncio.get_running_loop()
+    try:
+        await loop.create_connection(lambda: _Connection(link), *split_address(link.address))
+    except (OSError, UnicodeError) as error:
+        link.close(f"cannot connect ({error})")
+
+
+class _Connection(asyncio.Protocol):
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._link.opened(cast(asyncio.Transport, transport))
+
+    def data_received(self, data: bytes) -> None:
+        self._link.received(data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._link.close("the connection was lost")

@@ -1,0 +1,114 @@
+"""Every error that a call can raise. Only `OutcomeUnknown` leaves a write in doubt."""
+
+from typing import ClassVar
+
+
+class KVStoreError(Exception):
+    """The base class. `code` is stable, and is the same over HTTP."""
+
+    code: ClassVar[str] = "error"
+    http_status: ClassVar[int] = 500
+    _by_code: ClassVar[dict[str, type["KVStoreError"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        cls._by_code.setdefault(cls.code, cls)
+
+    @classmethod
+    def from_code(cls, code: str, message: str) -> "KVStoreError":
+        return cls._by_code.get(code, KVStoreError)(message)
+
+
+class Invalid(KVStoreError):
+    """Malformed, over a limit, or not offered by this table's mode."""
+
+    code = "invalid"
+    http_status = 400
+
+
+class TooLarge(Invalid):
+    code = "too_large"
+    http_status = 413
+
+
+class Unsupported(Invalid):
+    """The table's mode cannot do this safely."""
+
+    code = "unsupported"
+
+
+class Denied(KVStoreError):
+    """The token does not reach this namespace or this operation."""
+
+    code = "forbidden"
+    http_status = 403
+
+
+class Unauthenticated(Denied):
+    code = "unauthenticated"
+    http_status = 401
+
+
+class NotFound(KVStoreError):
+    """No such table or namespace. A missing key is not an error."""
+
+    code = "not_found"
+    http_status = 404
+
+
+class TableNotFound(NotFound):
+    code = "table_not_found"
+
+
+class NamespaceNotFound(NotFound):
+    code = "namespace_not_found"
+
+
+class Conflict(KVStoreError):
+    """The stored state ruled the write out. Nothing changed."""
+
+    code = "conflict"
+    http_status = 409
+
+
+class AlreadyExists(Conflict):
+    code = "already_exists"
+
+
+class ConditionFailed(Conflict):
+    """A write's condition or a counter's bound did not hold."""
+
+    code = "condition_failed"
+    http_status = 412
+
+
+class Contention(Conflict):
+    """Other writers got there first. Trying again may succeed."""
+
+    code = "contention"
+
+
+class Aborted(Conflict):
+    """A participant of the transaction failed."""
+
+    code = "aborted"
+
+
+class Throttled(KVStoreError):
+    """Over a quota. Nothing changed."""
+
+    code = "throttled"
+    http_status = 429
+
+
+class Unavailable(KVStoreError):
+    """No node could serve the call in time. It was certainly not applied."""
+
+    code = "unavailable"
+    http_status = 503
+
+
+class OutcomeUnknown(KVStoreError):
+    """The write may or may not have been applied, and may still be."""
+
+    code = "outcome_unknown"
+    http_status = 504

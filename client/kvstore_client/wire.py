@@ -1,0 +1,80 @@
+"""The binary protocol's framing and constants. docs/formats.md describes it in full.
+
+A frame is a version byte, a length and a msgpack body. One request is one batch: operations of
+one verb on one table. A reply names its request's id, so replies may come in any order.
+"""
+
+import hashlib
+import struct
+from typing import Final
+
+VERSION: Final = 1
+_FRAME_HEADER = struct.Struct(">BI")
+
+# A row is this header (revision, expiry in the node's milliseconds or 0), then the value.
+ROW_HEADER = struct.Struct(">QQ")
+ROW_HEADER_BYTES: Final = 16
+
+# A write's condition is one of these, or the revision that the key must have.
+ALWAYS: Final = 0
+IF_ABSENT: Final = -1
+IF_EXISTS: Final = -2
+
+# A write's TTL is one of these, or milliseconds.
+NO_TTL: Final = 0
+KEEP_TTL: Final = -1
+
+# Refusals that the client handles itself, by sending the batch again.
+RETRY: Final = "retry"  # this attempt was certainly not executed
+IN_DOUBT: Final = "in_doubt"  # this attempt may have been executed
+WRONG_TABLE_ID: Final = "wrong_table_id"  # the reply describes the table as it is now
+SESSION_EXPIRED: Final = "session_expired"
+
+
+class ProtocolError(Exception):
+    """The other end sent bytes that are not this protocol. Its connection must close."""
+
+
+def hash_token(token: str) -> bytes:
+    # Tokens are long and random, so a fast unsalted hash is enough.
+    return hashlib.sha256(token.encode()).digest()
+
+
+def frame(body: bytes) -> bytes:
+    return _FRAME_HEADER.pack(VERSION, len(body)) + body
+
+
+class FrameReader:
+    """Cuts a byte stream into frame bodies, refusing an oversized one at its header."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self.max_bytes = max_bytes
+        self._parts: list[bytes] = []
+        self._missing = 0
+
+    def feed(self, data: bytes) -> list[bytes]:
+        if self._parts:
+            self._parts.append(data)
+            self._missing -= len(data)
+            if self._missing > 0:
+                return []
+            data = b"".join(self._parts)
+            self._parts = []
+        bodies = []
+        start, size = 0, len(data)
+        while start < size:
+            end = body_start = start + _FRAME_HEADER.size
+            if end <= size:
+                version, length = _FRAME_HEADER.unpack_from(data, start)
+                if version != VERSION:
+                    raise ProtocolError(f"protocol version {version}, where {VERSION} is spoken")
+                if length > self.max_bytes:
+                    raise ProtocolError(f"a frame of {length} bytes; the limit is {self.max_bytes}")
+                end += length
+            if end > size:
+                self._parts = [data[start:]]
+                self._missing = end - size
+                break
+            bodies.append(data[body_start:end])
+            start = end
+        return bodies

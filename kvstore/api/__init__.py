@@ -1,0 +1,1 @@
+"""The ways in: authenticate, validate, and route by table."""

@@ -1,0 +1,147 @@
+"""From a request to the mode that owns its table, or to the leader.
+
+This node's catalog may be behind. So it never says on its own that a token or a table is
+unknown: only a leader that has just confirmed its leadership does.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from kvstore.api.forwarding import Forwarder, Reply
+from kvstore.protocol import Outcome, Request, Verb, encode
+from kvstore.replication.plugin import Batch, Mode
+from kvstore.replication.strong.mode import StrongMode
+from kvstore.settings import Settings
+from kvstore.state import machine
+from kvstore.state.administration import CreateTable
+from kvstore.state.catalog import ADMIN, Caller, Table
+from kvstore_client import wire
+from kvstore_client.errors import (
+    Invalid,
+    KVStoreError,
+    TableNotFound,
+    Unauthenticated,
+    Unsupported,
+)
+
+
+class Router:
+    def __init__(
+        self,
+        settings: Settings,
+        strong: StrongMode,
+        modes: Mapping[str, Mode],
+        forwarder: Forwarder,
+        status: Callable[[], dict[str, Any]],
+    ) -> None:
+        self._settings = settings
+        self._strong = strong
+        self._catalog = strong.state.catalog
+        self._modes = modes
+        self._forwarder = forwarder
+        self._status = status
+
+    def handle(self, request: Request, reply: Reply, confirmed: bool = False) -> None:
+        """Calls `reply` exactly once."""
+        try:
+            if request.verb == "ping":
+                reply(Outcome())
+            elif request.table:
+                self._on_table(request, self._authenticate(request.token), reply, confirmed)
+            else:
+                self._on_cluster(request, self._authenticate(request.token), reply)
+        except KVStoreError as error:
+            if isinstance(error, Unauthenticated | TableNotFound) and not confirmed:
+                self._ask_leader(request, reply)
+            else:
+                reply(Outcome.refused(error))
+
+    def _authenticate(self, token: str) -> Caller:
+        token_hash = wire.hash_token(token)
+        if token_hash == self._settings.admin_token_hash:
+            return ADMIN
+        caller = self._catalog.callers_by_hash.get(token_hash)
+        if caller is None:
+            raise Unauthenticated("the token is not known to this cluster")
+        return caller
+
+    def _ask_leader(self, request: Request, reply: Reply) -> None:
+        leadership = self._strong.raft.leadership
+        if leadership is None:
+            self._forwarder.forward(request, reply)
+            return
+
+        def confirmed(still_leading: bool) -> None:
+            if still_leading:
+                self.handle(request, reply, confirmed=True)
+            else:
+                reply(Outcome.retry("the leader changed"))
+
+        leadership.reads.confirm(confirmed)
+
+    def _on_table(self, request: Request, caller: Caller, reply: Reply, confirmed: bool) -> None:
+        caller.require_reach(request.table)
+        table = self._catalog.table(request.table)
+        if request.table_id > table.id and not confirmed:
+            self._ask_leader(request, reply)  # the client knows a later table of this name
+            return
+        if table.uses_leader and self._strong.raft.leadership is None:
+            self._forwarder.forward(request, reply)
+            return
+        mode = self._mode(table.mode)
+        verb = mode.traits.verbs.get(request.verb)
+        if verb is None:
+            reason = mode.traits.refusals.get(request.verb)
+            raise Unsupported(reason or f"a table of mode {table.mode} has no {request.verb!r}")
+        if request.table_id != table.id:
+            reply = _describing(table, reply)
+            if verb.writes:  # the client must know what it writes to, to know if it may retry
+                reply(Outcome((wire.WRONG_TABLE_ID, "the table has been replaced")))
+                return
+        mode.execute(_batch(request, caller, table, verb), reply)
+
+    def _on_cluster(self, request: Request, caller: Caller, reply: Reply) -> None:
+        handler = machine.CLUSTER_HANDLERS.get(request.verb)
+        if request.verb == "status":
+            reply(Outcome(results=[self._status()]))
+        elif handler is None:
+            raise Invalid(f"unknown verb {request.verb!r}")
+        elif self._strong.raft.leadership is None:
+            self._forwarder.forward(request, reply)
+        else:
+            batch = _batch(request, caller, None, handler.verb)
+            if request.verb == "create_table":
+                self._settle_table(batch.operations[0])
+                request.operations = Raw(encode(batch.operations))
+            self._strong.execute(batch, reply)
+
+    def _settle_table(self, operation: CreateTable) -> None:
+        traits = self._mode(operation.mode).traits
+        try:
+            settings = msgspec.convert(operation.settings, traits.table_settings)
+        except msgspec.ValidationError as error:
+            raise Invalid(f"bad settings for a table of mode {operation.mode}: {error}") from None
+        operation.settings = msgspec.structs.asdict(settings)
+        operation.uses_leader = traits.uses_leader
+
+    def _mode(self, name: str) -> Mode:
+        mode = self._modes.get(name)
+        if mode is None:
+            raise Invalid(f"unknown mode {name!r}; the modes are {', '.join(self._modes)}")
+        return mode
+
+
+def _batch(request: Request, caller: Caller, table: Table | None, verb: Verb) -> Batch:
+    return Batch(request, caller, table, verb.decode(request.operations), verb.writes)
+
+
+def _describing(table: Table, reply: Reply) -> Reply:
+    def with_description(outcome: Outcome | Raw) -> None:
+        assert isinstance(outcome, Outcome)
+        outcome.table = table.describe()
+        reply(outcome)
+
+    return with_description

@@ -1,0 +1,147 @@
+"""Requests, outcomes and the shape of each operation.
+
+Decoding is validation: an operation that has passed its type here is within every limit, so no
+request can crash the code that applies it.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from kvstore_client import limits, wire
+from kvstore_client.errors import Invalid, KVStoreError
+
+Integer = Annotated[int, Meta(ge=limits.MIN_INTEGER, le=limits.MAX_INTEGER)]
+Natural = Annotated[int, Meta(ge=0, le=limits.MAX_INTEGER)]
+Name = Annotated[str, Meta(max_length=256)]
+Key = Annotated[bytes, Meta(min_length=1, max_length=limits.MAX_KEY_BYTES)]
+Bound = Annotated[bytes, Meta(max_length=limits.MAX_KEY_BYTES + 1)]
+Value = Annotated[bytes, Meta(min_length=1, max_length=limits.MAX_VALUE_BYTES)]
+Ttl = Annotated[int, Meta(ge=0, le=limits.MAX_SECONDS * 1000)]
+TtlOrKeep = Annotated[int, Meta(ge=wire.KEEP_TTL, le=limits.MAX_SECONDS * 1000)]
+Condition = Annotated[int, Meta(ge=wire.IF_EXISTS, le=limits.MAX_INTEGER)]
+Keys = Annotated[list[Key], Meta(max_length=limits.MAX_KEYS_PER_CALL)]
+IdempotencyKey = Annotated[bytes, Meta(min_length=1, max_length=limits.MAX_IDEMPOTENCY_KEY_BYTES)]
+
+encode = msgspec.msgpack.Encoder().encode
+_NO_OPERATIONS = Raw(encode([]))
+
+
+class Record(Struct, array_like=True, gc=False):
+    """Stored and sent as an array, so new fields go last and have defaults."""
+
+
+class Once(Record):
+    """Names a batch of writes, so that it is applied once however often it arrives."""
+
+    session: Natural
+    sequence: Natural
+    floor: Natural
+
+
+class Request(Record):
+    id: Natural
+    token: Name
+    verb: Name
+    table: Name = ""
+    table_id: Natural = 0
+    operations: Raw = _NO_OPERATIONS
+    once: Once | None = None
+    seen: Annotated[dict[Natural, Natural], Meta(max_length=4096)] | None = None
+    idempotency_key: IdempotencyKey | None = None
+
+
+class Outcome(Record):
+    refusal: tuple[str, str] | None = None
+    """A code and a message, when the batch as a whole was not executed."""
+    results: list[Any] = []
+    failures: list[tuple[int, str, str]] = []
+    """The position, code and message of each operation that failed and changed nothing."""
+    table: dict[str, Any] | None = None
+    seen: dict[int, int] | None = None
+    now_ms: int = 0
+
+    @classmethod
+    def refused(cls, error: KVStoreError) -> Self:
+        return cls((error.code, str(error)))
+
+    @classmethod
+    def retry(cls, reason: str) -> Self:
+        return cls((wire.RETRY, reason))
+
+    @classmethod
+    def in_doubt(cls, reason: str) -> Self:
+        return cls((wire.IN_DOUBT, reason))
+
+    def fail_next(self, error: KVStoreError) -> None:
+        self.failures.append((len(self.results), error.code, str(error)))
+        self.results.append(None)
+
+
+@dataclass(frozen=True)
+class Verb:
+    """The operations that a batch of one verb may hold."""
+
+    decoder: msgspec.msgpack.Decoder[list[Any]]
+    writes: bool
+
+    @classmethod
+    def of(cls, operation: Any, *, writes: bool, joins: bool) -> Self:
+        most = limits.MAX_BATCH_OPERATIONS if joins else 1
+        batch = Annotated[list[operation], Meta(min_length=1, max_length=most)]
+        return cls(msgspec.msgpack.Decoder(batch), writes)
+
+    def decode(self, operations: Raw) -> list[Any]:
+        try:
+            return self.decoder.decode(operations)
+        except (ValueError, RecursionError) as error:
+            raise Invalid(f"malformed operations: {error}") from None
+
+
+class Put(Record):
+    key: Key
+    value: Value
+    ttl_ms: TtlOrKeep = wire.NO_TTL
+    condition: Condition = wire.ALWAYS
+
+
+class PutMany(Record):
+    pairs: Annotated[list[tuple[Key, Value]], Meta(max_length=limits.MAX_KEYS_PER_CALL)]
+    ttl_ms: Ttl = wire.NO_TTL
+
+
+class Delete(Record):
+    key: Key
+    condition: Condition = wire.ALWAYS
+
+
+class Incr(Record):
+    key: Key
+    by: Integer
+    ttl_ms: Ttl = wire.NO_TTL
+    least: Integer | None = None
+    most: Integer | None = None
+
+
+class Touch(Record):
+    key: Key
+    ttl_ms: Ttl
+
+
+class Scan(Record):
+    low: Bound
+    high: Bound
+    limit: Annotated[int, Meta(ge=1, le=limits.MAX_BATCH_OPERATIONS)]
+    reverse: bool = False
+
+
+GET = Verb.of(Key, writes=False, joins=True)
+GET_MANY = Verb.of(Keys, writes=False, joins=False)
+SCAN = Verb.of(Scan, writes=False, joins=False)
+PUT = Verb.of(Put, writes=True, joins=True)
+PUT_MANY = Verb.of(PutMany, writes=True, joins=False)
+DELETE = Verb.of(Delete, writes=True, joins=True)
+INCR = Verb.of(Incr, writes=True, joins=True)
+TOUCH = Verb.of(Touch, writes=True, joins=True)

@@ -1,0 +1,88 @@
+"""What a replication mode is given, and what it implements.
+
+A mode is a class named by an entry point in the group `kvstore.modes`. The router authenticates
+a request, finds its table, decodes it by the mode's verbs and hands it over as a `Batch`.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any, ClassVar, Protocol
+
+from msgspec import Raw, Struct
+
+from kvstore.ports import Clock, Network, Volume
+from kvstore.protocol import Outcome, Request, Verb, encode
+from kvstore.settings import Settings
+from kvstore.state.catalog import Caller, Catalog, Table
+
+Done = Callable[[Outcome], None]
+
+
+@dataclass(frozen=True)
+class Traits:
+    verbs: Mapping[str, Verb]
+    table_settings: type[Struct]
+    """What `create_table` may be given, with the defaults."""
+    uses_leader: bool
+    checker: str
+    """Which checker judges the mode's histories."""
+    refusals: Mapping[str, str] = field(default_factory=dict)
+    """Why the mode does not offer a verb."""
+
+
+@dataclass(slots=True)
+class Batch:
+    request: Request
+    caller: Caller
+    table: Table | None
+    operations: list[Any]
+    writes: bool
+
+
+class Channel:
+    """One subject of conversation with the peers."""
+
+    def __init__(self, network: Network, name: str) -> None:
+        self._network = network
+        self._name = name
+
+    def send(self, peer: str, message: Any) -> None:
+        self._network.send(peer, encode((self._name, message)))
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: Settings
+    clock: Clock
+    random: Random
+    volume: Volume
+    channel: Channel
+
+
+class Mode(Protocol):
+    traits: ClassVar[Traits]
+
+    def execute(self, batch: Batch, done: Done) -> None:
+        """Calls `done` exactly once, or raises a KVStoreError having changed nothing."""
+
+    def receive(self, sender: str, message: Raw) -> None:
+        """A message from the same mode on a peer."""
+
+    def tick(self) -> None:
+        """Called every `TICK_SECONDS`."""
+
+    def reconfigure(self) -> None:
+        """The catalog has changed."""
+
+    def export(self, table: Table) -> Iterator[tuple[bytes, bytes]]:
+        """This replica's live keys and rows, in order. Equal replicas export the same."""
+
+    def status(self) -> dict[str, Any]: ...
+
+
+class ModeClass(Protocol):
+    @property
+    def traits(self) -> Traits: ...
+
+    def __call__(self, context: Context, catalog: Catalog) -> Mode: ...

@@ -1,0 +1,111 @@
+"""One term of leadership: copying the log to followers, and deciding what is committed."""
+
+from dataclasses import dataclass
+
+from kvstore.replication.plugin import Context
+from kvstore.replication.strong.election import majority_of
+from kvstore.replication.strong.log import RaftLog
+from kvstore.replication.strong.messages import Accepted, Append, Entry, Rejected
+from kvstore.replication.strong.reads import ReadRounds
+
+HEARTBEAT_TICKS = 2
+ELECTION_TICKS = 20
+
+
+@dataclass
+class Progress:
+    """What the leader knows of one follower."""
+
+    sent: int
+    released: int
+    """Entries up to here no longer count against the window."""
+    durable: int = 0
+    applied: int = 0
+    probing: bool = False
+    """Whether the leader is still looking for the last entry that the two logs share."""
+    doubt: int = 0
+    silent_ticks: int = 0
+
+
+class Leader:
+    def __init__(self, context: Context, log: RaftLog) -> None:
+        self._context = context
+        self._tuning = context.settings.tuning
+        self._log = log
+        self.term = log.promises.term
+        self.first_index = log.last + 1
+        self.followers = {peer: Progress(log.last, log.last) for peer in context.settings.peers}
+        self.reads = ReadRounds(context, self.term)
+        self._majority = majority_of(len(self.followers) + 1)
+        self._ticks = 0
+
+    def replicate(self) -> None:
+        for peer, progress in self.followers.items():
+            self._send_entries(peer, progress)
+
+    def heartbeat(self) -> None:
+        for peer, progress in self.followers.items():
+            self._send(peer, progress, [])
+
+    def tick(self) -> None:
+        self._ticks += 1
+        for progress in self.followers.values():
+            progress.silent_ticks += 1
+        if self._ticks % HEARTBEAT_TICKS == 0:
+            self.heartbeat()
+        self.reads.tick()
+
+    def has_quorum(self) -> bool:
+        heard = sum(progress.silent_ticks <= ELECTION_TICKS for progress in self.followers.values())
+        return heard + 1 >= self._majority
+
+    def committed(self) -> int:
+        durable = [progress.durable for progress in self.followers.values()]
+        index = sorted([self._log.durable, *durable])[-self._majority]
+        # An older term's entry can be on a majority and still be overwritten.
+        return index if index >= self.first_index else 0
+
+    def on_accepted(self, peer: str, reply: Accepted) -> None:
+        progress = self.followers[peer]
+        progress.silent_ticks = 0
+        progress.durable = max(progress.durable, reply.durable)
+        progress.released = max(progress.released, reply.durable)
+        progress.applied, progress.doubt = reply.applied, reply.doubt
+        if reply.matched >= progress.sent:
+            progress.sent = reply.matched
+            if progress.probing:
+                progress.probing, progress.released = False, reply.matched
+        if progress.sent < self._log.last:
+            self._send_entries(peer, progress)
+
+    def on_rejected(self, peer: str, reply: Rejected) -> None:
+        progress = self.followers[peer]
+        progress.silent_ticks = 0
+        if progress.probing and reply.previous_index != progress.sent:
+            return  # an answer to something sent before this probe
+        progress.probing = True
+        progress.sent = self._log.last_not_after(reply.hint_index, reply.hint_term)
+        # A follower whose disk was damaged no longer has what it acknowledged.
+        progress.durable = min(progress.durable, reply.hint_index)
+        if progress.sent < reply.previous_index:  # or else it is fetching a snapshot
+            self._send(peer, progress, [])
+
+    def _send_entries(self, peer: str, progress: Progress) -> None:
+        log = self._log
+        while (
+            not progress.probing
+            and log.base <= progress.sent < log.last
+            and log.bytes_between(progress.released, progress.sent) < self._tuning.window_bytes
+        ):
+            self._send(peer, progress, log.entries_after(progress.sent, self._tuning.message_bytes))
+
+    def _send(self, peer: str, progress: Progress, entries: list[Entry]) -> None:
+        log = self._log
+        if progress.sent < log.base:
+            progress.sent, progress.probing = log.base, True
+        previous = (progress.sent, log.term_at(progress.sent))
+        append = Append(
+            self.term, *previous, entries, log.commit, log.base, log.last, progress.doubt
+        )
+        progress.sent += len(entries)
+        self._context.channel.send(peer, append)

@@ -1,0 +1,70 @@
+"""What Raft nodes say to each other."""
+
+from kvstore.protocol import Record
+from kvstore.storage.segments import Health
+
+
+class Entry(Record):
+    term: int
+    time_ms: int
+    commands: bytes
+
+
+class Message(Record):
+    term: int
+
+
+class RequestVote(Message, tag=1):
+    trial: bool
+    """A pre-vote: `term` is the one that the sender would start, and nobody changes state."""
+    last_index: int
+    last_term: int
+
+
+class Vote(Message, tag=2):
+    """Granted. A refusal is silence, or `Outdated`."""
+
+    trial: bool
+    health: Health
+    time_ms: int
+    """Cluster time by the voter's wall clock."""
+
+
+class Append(Message, tag=3):
+    previous_index: int
+    previous_term: int
+    entries: list[Entry]
+    commit: int
+    base: int
+    """The leader has no entries up to here, only their snapshot."""
+    last: int
+    doubt: int
+    """Echoes the follower's, to prove that `last` was read after the follower's loss."""
+
+
+class Accepted(Message, tag=4):
+    matched: int
+    durable: int
+    applied: int
+    doubt: int
+
+
+class Rejected(Message, tag=5):
+    previous_index: int
+    hint_index: int
+    hint_term: int
+
+
+class Confirm(Message, tag=6):
+    round: int
+
+
+class Confirmed(Message, tag=7):
+    round: int
+
+
+class Outdated(Message, tag=8):
+    """Tells the receiver of a later term."""
+
+
+RaftMessage = RequestVote | Vote | Append | Accepted | Rejected | Confirm | Confirmed | Outdated

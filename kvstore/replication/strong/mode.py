@@ -1,0 +1,255 @@
+"""Clients' batches as Raft proposals and confirmed reads. Also the home of the catalog."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from kvstore.ports import Callback
+from kvstore.protocol import Outcome, encode
+from kvstore.replication.plugin import Batch, Context, Done, Traits
+from kvstore.replication.strong.log import RaftLog
+from kvstore.replication.strong.messages import RaftMessage
+from kvstore.replication.strong.raft import NO_COMMANDS, Raft
+from kvstore.replication.strong.replica import Replica
+from kvstore.replication.transfer import Chunk, Pull
+from kvstore.state import keys, machine
+from kvstore.state.catalog import Table
+from kvstore.state.machine import Command
+from kvstore_client.errors import Invalid
+
+_APPLY_BYTES_PER_TURN = 1024 * 1024
+_RECORD_TIME_EVERY_MS = 5000
+_ANNOUNCE_TICKS = 10
+_LOST_LEADERSHIP = "the leader changed"
+
+_decode_raft = msgspec.msgpack.Decoder(RaftMessage).decode
+_decode_transfer = msgspec.msgpack.Decoder(Pull | Chunk).decode
+
+
+class StrongSettings(Struct, forbid_unknown_fields=True):
+    pass
+
+
+@dataclass
+class _Announcement:
+    """Answers held back until the followers have a catalog change too."""
+
+    index: int
+    answers: list[tuple[Done, Outcome]]
+    ticks_left: int = _ANNOUNCE_TICKS
+
+
+class StrongMode:
+    traits: ClassVar[Traits] = Traits(
+        verbs={name: handler.verb for name, handler in machine.TABLE_HANDLERS.items()},
+        table_settings=StrongSettings,
+        uses_leader=True,
+        checker="linearizable",
+    )
+
+    def __init__(
+        self, context: Context, snapshots: Context, on_catalog: Callback, on_leader: Callback
+    ) -> None:
+        self._context = context
+        self._tuning = context.settings.tuning
+        self._on_catalog = on_catalog
+        self._on_leader = on_leader
+        self.log = RaftLog(context)
+        self.replica = Replica(snapshots, self.log, on_catalog)
+        self.state = self.replica.state
+        self.raft = Raft(context, self.log, self)
+        self._queued: deque[tuple[Command, Done]] = deque()
+        self._queued_bytes = 0
+        self._proposed: dict[int, list[Done]] = {}
+        self._announcements: list[_Announcement] = []
+        self._last_at_tick = 0
+        while self.applied < self.log.commit:
+            self._apply_next()
+
+    @property
+    def applied(self) -> int:
+        return self.state.position.index
+
+    # The mode's interface
+
+    def execute(self, batch: Batch, done: Done) -> None:
+        """Only on the leader."""
+        if batch.writes:
+            self._queue(batch, done)
+            return
+        assert self.raft.leadership is not None
+        state = self.state
+        catalog_version = state.catalog.version
+
+        def confirmed(still_leading: bool) -> None:
+            if not still_leading:
+                done(Outcome.retry(_LOST_LEADERSHIP))
+            elif state.catalog.version != catalog_version and not self._still_allowed(batch):
+                done(Outcome.retry("the catalog changed"))
+            else:
+                verb = batch.request.verb
+                outcome = machine.execute(state, verb, batch.caller, batch.table, batch.operations)
+                outcome.now_ms = self.log.time.now_ms()
+                done(outcome)
+
+        self.raft.leadership.reads.confirm(confirmed)
+
+    def receive(self, sender: str, message: Raw) -> None:
+        self.raft.step(sender, _decode_raft(message))
+        if self._announcements:
+            self._release_announcements()
+
+    def receive_transfer(self, sender: str, message: Raw) -> None:
+        self.replica.on_transfer(sender, _decode_transfer(message))
+
+    def tick(self) -> None:
+        log = self.log
+        self.raft.tick()
+        self._record_time()
+        for announcement in self._announcements:
+            announcement.ticks_left -= 1
+        self._release_announcements()
+        if log.last == self._last_at_tick:  # or else the next entry will carry it
+            log.save_commit()
+        self._last_at_tick = log.last
+        # A follower keeps its entries too, in case it is the next to lead.
+        leadership = self.raft.leadership
+        followers = leadership.followers.values() if leadership else ()
+        needed_after = min((progress.durable for progress in followers), default=0)
+        self.replica.tick(needed_after if self._context.settings.peers else log.last)
+
+    def reconfigure(self) -> None:
+        """The catalog is part of this mode's state, so there is nothing to follow."""
+
+    def export(self, table: Table) -> Iterator[tuple[bytes, bytes]]:
+        rows = self.state.store.scan(*keys.of_table(table.id))
+        return ((key[keys.DATA_PREFIX_BYTES :], row) for key, row in rows)
+
+    def status(self) -> dict[str, Any]:
+        return {
+            "last": self.log.last,
+            "commit": self.log.commit,
+            "applied": self.applied,
+            "revision": self.state.position.revision,
+            "log": self.log.promises.health.name.lower(),
+            "snapshots_installed": self.replica.snapshots_installed,
+        }
+
+    # Proposing
+
+    def _queue(self, batch: Batch, done: Done) -> None:
+        request, log = batch.request, self.log
+        if request.once is None and request.verb != "open_session":
+            raise Invalid("a strong write needs a session")
+        backlog_bytes = self._queued_bytes + log.bytes_between(self.applied, log.last)
+        if backlog_bytes > self._tuning.queue_bytes:
+            done(Outcome.retry("the leader is overloaded"))
+            return
+        command = Command(
+            request.verb,
+            batch.caller.token_id,
+            batch.table.id if batch.table else 0,
+            request.operations,
+            request.once,
+            request.idempotency_key,
+        )
+        if not self._queued:
+            self._context.clock.call_soon(self._propose)
+        self._queued.append((command, done))
+        self._queued_bytes += len(command.operations)
+
+    def _propose(self) -> None:
+        """What arrives during one sync goes into one entry. A lone request goes at once."""
+        if self._queued and self.log.wal.busy:
+            self.log.wal.after_current_write(self._propose)
+            return
+        while self._queued:
+            commands, waiting, size_bytes = [], [], 0
+            while self._queued and size_bytes < self._tuning.message_bytes:
+                command, done = self._queued.popleft()
+                commands.append(command)
+                waiting.append(done)
+                size_bytes += len(command.operations)
+            self._queued_bytes -= size_bytes
+            self._proposed[self.log.last + 1] = waiting
+            self.raft.propose(encode(commands))
+
+    def _record_time(self) -> None:
+        """Deadlines fire only when an entry passes them, and a successor resumes from the last."""
+        if self.raft.leadership is None or self.applied < self.log.last:
+            return
+        deadline_ms, now_ms = self.state.next_deadline_ms, self.log.time.now_ms()
+        stale = now_ms - self.state.position.time_ms > _RECORD_TIME_EVERY_MS
+        if now_ms >= deadline_ms or (stale and deadline_ms != float("inf")):
+            self.raft.propose(NO_COMMANDS)
+
+    def _still_allowed(self, batch: Batch) -> bool:
+        catalog = self.state.catalog
+        return batch.caller.token_id in catalog.callers_by_id and (
+            batch.table is None or batch.table.id in catalog.tables_by_id
+        )
+
+    # What Raft reports
+
+    def fetch_snapshot(self, peer: str) -> None:
+        self.replica.fetch_snapshot(peer)
+
+    def on_leader_change(self) -> None:
+        queued, self._queued, self._queued_bytes = self._queued, deque(), 0
+        proposed, self._proposed = self._proposed, {}
+        for _, done in queued:
+            done(Outcome.retry(_LOST_LEADERSHIP))
+        for waiting in proposed.values():
+            for done in waiting:
+                done(Outcome.in_doubt(_LOST_LEADERSHIP))
+        self._on_leader()
+
+    def on_commit(self) -> None:
+        catalog_version, budget_bytes = self.state.catalog.version, _APPLY_BYTES_PER_TURN
+        while self.applied < self.log.commit and budget_bytes > 0:
+            budget_bytes -= self._apply_next()
+        if self.state.catalog.version != catalog_version:
+            self.log.save_commit()
+            self._on_catalog()
+        if self.applied < self.log.commit:
+            self._context.clock.call_soon(self.on_commit)
+        elif self.state.position.time_ms >= self.state.next_deadline_ms:
+            self._context.clock.call_soon(self._record_time)  # more expired than one entry takes
+
+    def _apply_next(self) -> int:
+        state, index, leadership = self.state, self.applied + 1, self.raft.leadership
+        entry, catalog_version = self.log.entry(index), state.catalog.version
+        outcomes = machine.apply(state, index, entry.term, entry.time_ms, entry.commands)
+        answers = zip(self._proposed.pop(index, ()), outcomes, strict=False)
+        if leadership is not None and state.catalog.version != catalog_version:
+            self._announcements.append(_Announcement(index, list(answers)))
+            leadership.heartbeat()
+            self._release_announcements()
+        else:
+            for done, outcome in answers:
+                done(outcome)
+        if leadership is not None and index == leadership.first_index:
+            leadership.reads.open()
+        size_bytes = self.log.bytes_between(index - 1, index)
+        self.replica.count_applied(size_bytes)
+        return size_bytes
+
+    def _release_announcements(self) -> None:
+        """So that, without faults, every node honours a drop or a new token once it returns."""
+        leadership = self.raft.leadership
+        followers = leadership.followers.values() if leadership else ()
+        applied = [each.applied for each in followers if each.silent_ticks < _ANNOUNCE_TICKS]
+        while self._announcements:
+            announcement = self._announcements[0]
+            if (
+                announcement.ticks_left > 0
+                and min(applied, default=self.applied) < announcement.index
+            ):
+                return
+            del self._announcements[0]
+            for done, outcome in announcement.answers:
+                done(outcome)

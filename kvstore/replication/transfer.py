@@ -1,0 +1,141 @@
+"""Streaming a store to a peer that is too far behind for the log.
+
+The receiver pulls one chunk at a time, so it sets the pace and does the retrying. All chunks of
+a transfer come from one cursor, which sees the store as it was at one moment.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from random import Random
+
+from kvstore.ports import Callback
+from kvstore.protocol import Record
+from kvstore.replication.plugin import Context
+
+Rows = list[tuple[bytes, bytes]]
+
+NO_PEER_TO_REPAIR_FROM = "a cluster of one node has no peer to repair it from"
+
+_MOST_ROWS_PER_CHUNK = 1000
+_ASK_AGAIN_TICKS = 20
+_GIVE_UP_TICKS = 100
+
+
+class Pull(Record, tag="pull"):
+    transfer: int
+    number: int
+    argument: bytes
+
+
+class Chunk(Record, tag="chunk"):
+    transfer: int
+    cursor: int
+    number: int
+    rows: Rows
+    summary: bytes | None
+    """Set on the last chunk."""
+
+
+@dataclass
+class Source:
+    rows: Iterator[tuple[bytes, bytes]]
+    summary: bytes = b""
+    wanted: Callable[[bytes], bool] | None = None
+    """Picks rows by their value."""
+
+
+@dataclass
+class _Cursor:
+    source: Source
+    last: Chunk
+    idle_ticks: int = 0
+
+
+class Sender:
+    def __init__(self, context: Context, open_source: Callable[[bytes], Source]) -> None:
+        self._context = context
+        self._open_source = open_source
+        self._cursors: dict[str, _Cursor] = {}
+
+    def on_pull(self, peer: str, pull: Pull) -> None:
+        cursor = self._cursors.get(peer)
+        if cursor is None or cursor.last.transfer != pull.transfer:
+            if pull.number != 0:
+                return
+            before_first = Chunk(pull.transfer, _nonce(self._context.random), -1, [], None)
+            cursor = self._cursors[peer] = _Cursor(self._open_source(pull.argument), before_first)
+        cursor.idle_ticks = 0
+        if pull.number == cursor.last.number + 1:
+            cursor.last = self._next_chunk(cursor)
+        if pull.number == cursor.last.number:
+            self._context.channel.send(peer, cursor.last)
+
+    def tick(self) -> None:
+        for peer, cursor in list(self._cursors.items()):
+            cursor.idle_ticks += 1
+            if cursor.idle_ticks > _GIVE_UP_TICKS:
+                del self._cursors[peer]
+
+    def close(self) -> None:
+        self._cursors.clear()
+
+    @property
+    def active(self) -> bool:
+        return any(cursor.last.summary is None for cursor in self._cursors.values())
+
+    def _next_chunk(self, cursor: _Cursor) -> Chunk:
+        source, last = cursor.source, cursor.last
+        chunk = Chunk(last.transfer, last.cursor, last.number + 1, [], None)
+        budget_bytes = self._context.settings.tuning.message_bytes
+        for examined, (key, row) in enumerate(source.rows, 1):
+            if source.wanted is None or source.wanted(row):
+                chunk.rows.append((key, row))
+            budget_bytes -= len(key) + len(row)
+            if budget_bytes <= 0 or examined == _MOST_ROWS_PER_CHUNK:
+                return chunk
+        chunk.summary = source.summary
+        return chunk
+
+
+class Receiver:
+    """One transfer. `consume` takes a chunk, and calls back when it is ready for the next."""
+
+    def __init__(
+        self,
+        context: Context,
+        peer: str,
+        argument: bytes,
+        consume: Callable[[Chunk, Callback], None],
+    ) -> None:
+        self._channel = context.channel
+        self._peer = peer
+        self._consume = consume
+        self._pull = Pull(_nonce(context.random), 0, argument)
+        self._cursor: int | None = None
+        self._waiting_ticks: int | None = None
+        self._ask()
+
+    def on_chunk(self, chunk: Chunk) -> None:
+        expected = (chunk.transfer, chunk.number) == (self._pull.transfer, self._pull.number)
+        if expected and self._cursor in (None, chunk.cursor):
+            self._cursor = chunk.cursor
+            self._pull.number += 1
+            self._waiting_ticks = None
+            self._consume(chunk, self._ask)
+
+    def tick(self) -> bool:
+        """False once the sender has been silent for too long."""
+        if self._waiting_ticks is None:
+            return True
+        self._waiting_ticks += 1
+        if self._waiting_ticks % _ASK_AGAIN_TICKS == 0:
+            self._channel.send(self._peer, self._pull)
+        return self._waiting_ticks < _GIVE_UP_TICKS
+
+    def _ask(self) -> None:
+        self._waiting_ticks = 0
+        self._channel.send(self._peer, self._pull)
+
+
+def _nonce(random: Random) -> int:
+    return random.getrandbits(63)

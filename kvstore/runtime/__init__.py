@@ -1,0 +1,1 @@
+"""The real world: sockets, disks, clocks and signals."""

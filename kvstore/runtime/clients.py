@@ -1,0 +1,77 @@
+"""Clients' connections to the node: over TCP, and from inside this process."""
+
+import asyncio
+from typing import cast
+
+from kvstore.node import Node
+from kvstore_client.dispatch.link import Link
+from kvstore_client.drivers.event_loop import EventLoopDriver
+from kvstore_client.limits import MIB
+from kvstore_client.url import Endpoint
+
+
+class ClientProtocol(asyncio.Protocol):
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        stream = cast(asyncio.Transport, transport)
+        stream.set_write_buffer_limits(high=8 * MIB)
+        self._connection = self._node.connect(stream)
+
+    def data_received(self, data: bytes) -> None:
+        self._connection.received(data)
+
+    def pause_writing(self) -> None:
+        self._connection.set_client_stalled(True)
+
+    def resume_writing(self) -> None:
+        self._connection.set_client_stalled(False)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._connection.closed()
+
+
+class InProcessDriver(EventLoopDriver):
+    """Lets the HTTP API use the ordinary client, with its batching and retries, on this node."""
+
+    def __init__(self, endpoint: Endpoint, node: Node) -> None:
+        super().__init__(Endpoint(("this node",), endpoint.token, discover=False))
+        self._node = node
+
+    def connect(self, link: Link) -> None:
+        self.call_soon(lambda: link.opened(_Pipe(self._node, link).client_end))
+
+
+class _Pipe:
+    """The node's end. HTTP bounds its own requests, so there is no flow to control."""
+
+    def __init__(self, node: Node, link: Link) -> None:
+        self._link = link
+        self._call_soon = asyncio.get_running_loop().call_soon
+        self.connection = node.connect(self)
+        self.client_end = _ClientEnd(self)
+
+    def write(self, data: bytes, /) -> None:
+        self._call_soon(self._link.received, data)
+
+    def abort(self) -> None:
+        self._call_soon(self._link.close, "the node closed the connection")
+
+    def pause_reading(self) -> None:
+        pass
+
+    def resume_reading(self) -> None:
+        pass
+
+    def get_write_buffer_size(self) -> int:
+        return 0
+
+    def deliver(self, data: bytes) -> None:
+        self._call_soon(self.connection.received, data)
+
+
+class _ClientEnd:
+    def __init__(self, pipe: _Pipe) -> None:
+        self.write = pipe.deliver
+        self.abort = pipe.connection.closed

@@ -1,0 +1,128 @@
+"""Running one node until it is told to stop, or must."""
+
+import asyncio
+import gc
+import logging
+import os
+import random
+import resource
+import signal
+import socket
+import sys
+import time
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any, NoReturn
+
+import uvloop
+
+from kvstore.node import Node
+from kvstore.ports import Damaged, StorageError, World
+from kvstore.replication.plugin import ModeClass
+from kvstore.runtime.clients import ClientProtocol
+from kvstore.runtime.config import NodeConfig
+from kvstore.runtime.disk import DiskVolume, claim_data_directory
+from kvstore.runtime.peers import PeerNetwork
+from kvstore_client.url import split_address
+
+logger = logging.getLogger(__name__)
+
+_BACKLOG = 1024
+_MOST_OPEN_FILES = 65_536
+
+
+class StartupError(Exception):
+    """One line that says why the node cannot start."""
+
+
+class _LoopClock:
+    monotonic = staticmethod(time.monotonic)
+    wall = staticmethod(time.time)
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.call_soon = loop.call_soon
+        self.call_later = loop.call_later
+
+
+def installed_modes() -> dict[str, ModeClass]:
+    return {point.name: point.load() for point in entry_points(group="kvstore.modes")}
+
+
+def serve(config: NodeConfig) -> NoReturn:
+    """Raises StartupError, or ends the process."""
+    logging.basicConfig(
+        level=logging.INFO, format=f"%(asctime)s {config.id} %(levelname)s %(message)s"
+    )
+    # A busy loop would otherwise keep the GIL from the disk threads for 5 ms at a time.
+    sys.setswitchinterval(0.0002)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = _MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_OPEN_FILES)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
+    try:
+        uvloop.run(_run(config))
+    except Damaged as error:
+        _fail(error)
+    except (StorageError, OSError) as error:
+        raise StartupError(str(error)) from None
+    raise AssertionError("the node ends by leaving the process")
+
+
+async def _run(config: NodeConfig) -> None:
+    loop = asyncio.get_running_loop()
+    data = Path(config.data)
+    claim_data_directory(data, config.cluster_id, config.id)
+    client_socket, peer_socket, _http_socket = (
+        _listen(address)
+        for address in (config.client_listen, config.peer_listen, config.listen.http)
+    )
+    network = PeerNetwork(config)
+    world = World(
+        _LoopClock(loop), random.Random(), network, lambda name: DiskVolume(data / name, _fail)
+    )
+    node = Node(config.settings(), world, installed_modes())
+
+    loop.set_exception_handler(_on_unhandled)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, _stop)
+    network.start(node.receive, node.on_peer_down)
+    await loop.create_server(network.accept, sock=peer_socket, backlog=_BACKLOG)
+    await loop.create_server(lambda: ClientProtocol(node), sock=client_socket, backlog=_BACKLOG)
+    # What exists now lives for ever, and the data path makes no cycles: collect seldom.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 50)
+    logger.info("serving clients at %s and HTTP at %s", config.client_listen, config.listen.http)
+    await loop.create_future()
+
+
+def _listen(address: str) -> socket.socket:
+    host, port = split_address(address)
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise StartupError(f"cannot listen on {address}: {reason}") from None
+
+
+def _stop() -> NoReturn:
+    # All that was acknowledged is on disk, so stopping is no different from a crash.
+    logger.info("stopping")
+    os._exit(0)
+
+
+def _on_unhandled(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    error = context.get("exception")
+    if error is None or isinstance(error, OSError):  # one socket's trouble
+        loop.default_exception_handler(context)
+    else:
+        _fail(error)
+
+
+def _fail(error: BaseException) -> NoReturn:
+    """State that a fault may have left half changed must never be served or replicated."""
+    expected = isinstance(error, StorageError | OSError)
+    logger.critical("stopping: %s", error, exc_info=None if expected else error)
+    if isinstance(error, Damaged):
+        logger.critical("restarting, to repair from the peers")
+        os.execv(sys.executable, sys.orig_argv)
+    os._exit(1)

@@ -1,0 +1,38 @@
+"""What the node's logic is told about itself and its cluster."""
+
+from dataclasses import dataclass, field
+
+from kvstore_client.limits import KIB, MIB
+
+TICK_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Sizes, for each mode. The simulator shrinks them to make rare paths common."""
+
+    segment_bytes: int = 4 * MIB
+    checkpoint_bytes: int = 24 * MIB
+    """How much log is written between engine flushes, and so is replayed at a restart."""
+    retention_bytes: int = 48 * MIB
+    """How much log stays in memory for a peer that is behind."""
+    message_bytes: int = 512 * KIB
+    window_bytes: int = 8 * MIB
+    """How much may be on its way to one peer."""
+    queue_bytes: int = 64 * MIB
+    """How much may wait to be made durable before writes are turned away."""
+    cache_bytes: int = 64 * MIB
+    write_back_rows: int = 1000
+
+
+@dataclass(frozen=True)
+class Settings:
+    node_id: str
+    addresses: dict[str, str]
+    """Every member's id, this node's included, with the address that clients use."""
+    admin_token_hash: bytes
+    tuning: Tuning = field(default_factory=Tuning)
+
+    @property
+    def peers(self) -> list[str]:
+        return sorted(member for member in self.addresses if member != self.node_id)

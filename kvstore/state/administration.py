@@ -1,0 +1,123 @@
+"""The verbs that read and change the catalog."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from kvstore.protocol import Name, Record
+from kvstore.state.catalog import Catalog, Namespace, Table
+from kvstore.state.core import Call
+from kvstore_client.errors import AlreadyExists, Conflict, Invalid
+from kvstore_client.limits import check_namespace_name, check_table_name
+
+
+class NoArguments(Record):
+    pass
+
+
+class IssueToken(Record):
+    namespace: Name
+    token_hash: Annotated[bytes, Meta(min_length=32, max_length=32)]
+
+
+class DropNamespace(Record):
+    name: Name
+    force: bool = False
+
+
+class CreateTable(Record):
+    name: Name
+    mode: Name
+    settings: Annotated[dict[Name, bool | int | float | Name | None], Meta(max_length=32)]
+    exist_ok: bool = False
+    uses_leader: bool = True
+    """Filled in by the leader, so that applying does not depend on which modes are installed."""
+
+
+class DropTable(Record):
+    name: Name
+
+
+class ListTables(Record):
+    namespace: Name | None = None
+
+
+def create_namespace(call: Call, operation: IssueToken) -> None:
+    call.caller.require_admin()
+    catalog, name = call.state.catalog, check_namespace_name(operation.namespace)
+    if name in catalog.namespaces:
+        raise AlreadyExists(f"the namespace {name!r} already exists")
+    _require_unused(catalog, operation.token_hash)
+    catalog.save_namespace(
+        Namespace(catalog.new_id(), name, catalog.new_id(), operation.token_hash)
+    )
+
+
+def rotate_token(call: Call, operation: IssueToken) -> None:
+    call.caller.require_admin()
+    catalog = call.state.catalog
+    old = catalog.namespace(operation.namespace)
+    _require_unused(catalog, operation.token_hash)
+    catalog.save_namespace(Namespace(old.id, old.name, catalog.new_id(), operation.token_hash))
+
+
+def drop_namespace(call: Call, operation: DropNamespace) -> None:
+    call.caller.require_admin()
+    catalog = call.state.catalog
+    namespace = catalog.namespace(operation.name)
+    tables = [table for table in catalog.tables.values() if table.namespace_id == namespace.id]
+    if tables and not operation.force:
+        raise Conflict(
+            f"the namespace {namespace.name!r} still has {len(tables)} table(s); "
+            "drop them first, or use force"
+        )
+    for table in tables:
+        catalog.remove_table(table)
+    catalog.remove_namespace(namespace.name)
+
+
+def list_namespaces(call: Call, _: NoArguments) -> list[str]:
+    return sorted(filter(call.caller.reaches, call.state.catalog.namespaces))
+
+
+def create_table(call: Call, operation: CreateTable) -> dict[str, Any]:
+    catalog, name = call.state.catalog, check_table_name(operation.name)
+    call.caller.require_reach(name)
+    namespace = catalog.namespace(name.partition(".")[0])
+    if table := catalog.tables.get(name):
+        if not operation.exist_ok:
+            raise AlreadyExists(f"the table {name!r} already exists")
+        if (table.mode, table.settings) != (operation.mode, operation.settings):
+            settings = "".join(f", {key}={value}" for key, value in table.settings.items())
+            raise AlreadyExists(f"the table {name!r} exists with mode={table.mode}{settings}")
+        return table.describe()
+    table = Table(
+        catalog.new_id(),
+        name,
+        namespace.id,
+        operation.mode,
+        operation.settings,
+        operation.uses_leader,
+    )
+    catalog.save_table(table)
+    return table.describe()
+
+
+def drop_table(call: Call, operation: DropTable) -> None:
+    call.caller.require_reach(operation.name)
+    call.state.catalog.remove_table(call.state.catalog.table(operation.name))
+
+
+def list_tables(call: Call, operation: ListTables) -> list[dict[str, Any]]:
+    catalog = call.state.catalog
+    names = sorted(filter(call.caller.reaches, catalog.tables))
+    if operation.namespace is not None:
+        call.caller.require_reach(operation.namespace)
+        namespace = catalog.namespace(operation.namespace)
+        names = [name for name in names if catalog.tables[name].namespace_id == namespace.id]
+    return [catalog.tables[name].describe() for name in names]
+
+
+def _require_unused(catalog: Catalog, token_hash: bytes) -> None:
+    if token_hash in catalog.callers_by_hash:
+        raise Invalid("that token is already in use")

@@ -1,0 +1,137 @@
+"""Namespaces, their tokens and their tables. Ids come from one counter and are never reused."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from kvstore.protocol import Record, encode
+from kvstore.state import keys
+from kvstore.storage.store import Store
+from kvstore_client.errors import Denied, NamespaceNotFound, TableNotFound
+
+_LAST_ID_KEY = b"#"
+
+
+class Namespace(Record):
+    id: int
+    name: str
+    token_id: int
+    token_hash: bytes
+
+
+class Table(Record):
+    id: int
+    name: str
+    namespace_id: int
+    mode: str
+    settings: dict[str, Any]
+    uses_leader: bool
+
+    @property
+    def prefix(self) -> bytes:
+        return keys.DATA + keys.number(self.id)
+
+    def describe(self) -> dict[str, Any]:
+        fields = ("name", "id", "mode", "settings", "uses_leader")
+        return {field: getattr(self, field) for field in fields}
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    token_id: int
+    namespace: Namespace | None
+    """None for the admin."""
+
+    @property
+    def id(self) -> int:
+        return 0 if self.namespace is None else self.namespace.id
+
+    def reaches(self, name: str) -> bool:
+        """`name` is a namespace's or a table's."""
+        return self.namespace is None or name.partition(".")[0] == self.namespace.name
+
+    def require_reach(self, name: str) -> None:
+        """Goes by the name alone, so that a refusal tells nothing of what exists."""
+        if self.namespace is not None and not self.reaches(name):
+            raise Denied(f"this token reaches only the namespace {self.namespace.name!r}")
+
+    def require_admin(self) -> None:
+        if self.namespace is not None:
+            raise Denied("only the admin token may do this")
+
+
+ADMIN = Caller(0, None)
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.version = 0
+        """Changes whenever this node's copy does."""
+
+    def load(self, store: Store) -> None:
+        self._store = store
+        self.version += 1
+        self.last_id = int.from_bytes(store.get(_LAST_ID_KEY) or b"")
+        self.namespaces: dict[str, Namespace] = {}
+        self.tables: dict[str, Table] = {}
+        self.tables_by_id: dict[int, Table] = {}
+        self.callers_by_hash: dict[bytes, Caller] = {}
+        self.callers_by_id: dict[int, Caller] = {ADMIN.token_id: ADMIN}
+        for _, row in store.scan(*keys.of_kind(keys.NAMESPACE)):
+            self._index_namespace(msgspec.msgpack.decode(row, type=Namespace))
+        for _, row in store.scan(*keys.of_kind(keys.TABLE)):
+            self._index_table(msgspec.msgpack.decode(row, type=Table))
+
+    def namespace(self, name: str) -> Namespace:
+        if name not in self.namespaces:
+            raise NamespaceNotFound(f"there is no namespace {name!r}")
+        return self.namespaces[name]
+
+    def table(self, name: str) -> Table:
+        table = self.tables.get(name)
+        if table is None:
+            raise TableNotFound(f"there is no table {name!r}")
+        return table
+
+    def was_dropped(self, table_id: int) -> bool:
+        """False for a table so new that this node has not heard of it."""
+        return table_id <= self.last_id and table_id not in self.tables_by_id
+
+    def new_id(self) -> int:
+        self.last_id += 1
+        self._store.put(_LAST_ID_KEY, keys.number(self.last_id))
+        return self.last_id
+
+    def save_namespace(self, namespace: Namespace) -> None:
+        if namespace.name in self.namespaces:
+            self.remove_namespace(namespace.name)
+        self._change(keys.NAMESPACE, namespace.name, encode(namespace))
+        self._index_namespace(namespace)
+
+    def remove_namespace(self, name: str) -> None:
+        namespace = self.namespaces.pop(name)
+        del self.callers_by_hash[namespace.token_hash], self.callers_by_id[namespace.token_id]
+        self._change(keys.NAMESPACE, name, b"")
+
+    def save_table(self, table: Table) -> None:
+        row = encode(table)
+        self._change(keys.TABLE, table.name, row)
+        self._index_table(msgspec.msgpack.decode(row, type=Table))  # just as a restart would
+
+    def remove_table(self, table: Table) -> None:
+        del self.tables[table.name], self.tables_by_id[table.id]
+        self._change(keys.TABLE, table.name, b"")
+        self._store.drop_range(keys.of_table(table.id))
+
+    def _change(self, kind: bytes, name: str, row: bytes) -> None:
+        self._store.put(kind + name.encode(), row)
+        self.version += 1
+
+    def _index_namespace(self, namespace: Namespace) -> None:
+        self.namespaces[namespace.name] = namespace
+        caller = Caller(namespace.token_id, namespace)
+        self.callers_by_hash[namespace.token_hash] = self.callers_by_id[caller.token_id] = caller
+
+    def _index_table(self, table: Table) -> None:
+        self.tables[table.name] = self.tables_by_id[table.id] = table

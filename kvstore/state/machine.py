@@ -1,0 +1,118 @@
+"""The strong verbs, and how a log entry's commands are applied."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from kvstore import protocol
+from kvstore.protocol import Once, Outcome, Record, Verb, encode
+from kvstore.state import administration, deduplication, tables
+from kvstore.state.catalog import Caller, Table
+from kvstore.state.core import Call, State
+from kvstore_client.errors import KVStoreError, TableNotFound, Unauthenticated
+
+
+@dataclass(frozen=True)
+class Handler:
+    verb: Verb
+    run: Callable[[Call, Any], Any]
+    takes_batch: bool = False
+    """Whether `run` takes all the operations at once, and cannot fail."""
+
+
+def _single(operation: type, run: Callable[[Call, Any], Any], *, writes: bool) -> Handler:
+    return Handler(Verb.of(operation, writes=writes, joins=False), run)
+
+
+TABLE_HANDLERS = {
+    "get": Handler(protocol.GET, tables.get, takes_batch=True),
+    "get_many": Handler(protocol.GET_MANY, tables.get_many),
+    "scan": Handler(protocol.SCAN, tables.scan),
+    "put": Handler(protocol.PUT, tables.put),
+    "put_many": Handler(protocol.PUT_MANY, tables.put_many),
+    "delete": Handler(protocol.DELETE, tables.delete),
+    "incr": Handler(protocol.INCR, tables.incr),
+    "touch": Handler(protocol.TOUCH, tables.touch),
+}
+CLUSTER_HANDLERS = {
+    run.__name__: _single(operation, run, writes=writes)
+    for operation, run, writes in (
+        (administration.NoArguments, deduplication.open_session, True),
+        (administration.IssueToken, administration.create_namespace, True),
+        (administration.IssueToken, administration.rotate_token, True),
+        (administration.DropNamespace, administration.drop_namespace, True),
+        (administration.NoArguments, administration.list_namespaces, False),
+        (administration.CreateTable, administration.create_table, True),
+        (administration.DropTable, administration.drop_table, True),
+        (administration.ListTables, administration.list_tables, False),
+    )
+}
+HANDLERS = TABLE_HANDLERS | CLUSTER_HANDLERS
+
+
+class Command(Record):
+    """One client's batch of writes, as logged. The leader has checked its operations' shape."""
+
+    verb: str
+    token_id: int
+    table_id: int
+    operations: Raw
+    once: Once | None = None
+    idempotency_key: bytes | None = None
+
+
+_decode_commands = msgspec.msgpack.Decoder(list[Command]).decode
+
+
+def apply(state: State, index: int, term: int, time_ms: int, commands: bytes) -> list[Outcome]:
+    position = state.position
+    position.index, position.term, position.time_ms = index, term, time_ms
+    state.expire()
+    outcomes = [_apply_command(state, command) for command in _decode_commands(commands)]
+    if state.store.full:
+        state.commit()
+    return outcomes
+
+
+def execute(
+    state: State, verb: str, caller: Caller, table: Table | None, operations: list[Any]
+) -> Outcome:
+    handler = HANDLERS[verb]
+    call = Call(state, caller, table, b"" if table is None else table.prefix)
+    if handler.takes_batch:
+        return Outcome(None, handler.run(call, operations))
+    outcome = Outcome()
+    run, record = handler.run, outcome.results.append
+    for operation in operations:
+        try:
+            record(run(call, operation))
+        except KVStoreError as error:
+            outcome.fail_next(error)
+    return outcome
+
+
+def _apply_command(state: State, command: Command) -> Outcome:
+    caller = state.catalog.callers_by_id.get(command.token_id)
+    if caller is None:
+        return Outcome.refused(Unauthenticated("the token has been revoked"))
+    table = state.catalog.tables_by_id.get(command.table_id)
+
+    def run() -> Outcome:
+        operations = HANDLERS[command.verb].verb.decode(command.operations)
+        return execute(state, command.verb, caller, table, operations)
+
+    def run_unless_remembered() -> Outcome:
+        if command.table_id and table is None:
+            return Outcome.refused(TableNotFound("the table has been dropped"))
+        if command.idempotency_key is None:
+            return run()
+        scope = caller.id if table is None else table.namespace_id
+        request = encode((command.verb, command.table_id, command.operations))
+        return deduplication.once_per_key(state, scope, command.idempotency_key, request, run)
+
+    if command.once is None:
+        return run_unless_remembered()
+    return deduplication.once_per_session(state, caller.id, command.once, run_unless_remembered)

@@ -1,0 +1,121 @@
+"""The engine, on RocksDB. It runs without its own write-ahead log: ours makes it durable."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import rocksdict
+
+from kvstore.ports import Callback, Damaged, KeyRange, StorageError
+from kvstore_client.limits import KIB, MIB
+
+_DAMAGE_MARKER = "DAMAGED"
+_SIGNS_OF_DAMAGE = ("Corruption", "No such file or directory")
+
+
+def _options() -> rocksdict.Options:
+    table = rocksdict.BlockBasedOptions()
+    table.set_bloom_filter(10, False)
+    table.set_block_cache(rocksdict.Cache(32 * MIB))
+    options = rocksdict.Options(raw_mode=True)
+    options.create_if_missing(True)
+    options.set_block_based_table_factory(table)
+    options.set_compression_type(rocksdict.DBCompressionType.lz4())
+    options.set_level_compaction_dynamic_level_bytes(True)
+    options.set_write_buffer_size(32 * MIB)
+    options.set_max_write_buffer_number(4)
+    # A write stall would hold the GIL, and with it the heartbeats.
+    options.set_level_zero_slowdown_writes_trigger(64)
+    options.set_level_zero_stop_writes_trigger(128)
+    # Large values stay out of compactions.
+    options.set_enable_blob_files(True)
+    options.set_min_blob_size(16 * KIB)
+    options.set_enable_blob_gc(True)
+    options.set_bytes_per_sync(1 * MIB)
+    options.set_max_open_files(512)
+    options.set_keep_log_file_num(2)
+    options.set_max_log_file_size(4 * MIB)
+    return options
+
+
+class RocksEngine:
+    def __init__(self, path: Path, in_background: Callable[[Callback, Callback], None]) -> None:
+        self._path = path
+        self._in_background = in_background
+        self._unlogged = rocksdict.WriteOptions()
+        self._unlogged.disable_wal = True  # type: ignore[assignment,method-assign]
+        if (path / _DAMAGE_MARKER).exists():
+            raise Damaged(f"{path} is damaged: {(path / _DAMAGE_MARKER).read_text()}")
+        try:
+            self._db: Any = rocksdict.Rdict(str(path), _options())
+        except Exception as error:  # rocksdict raises nothing more specific
+            raise self._failure(error) from None
+
+    def get(self, key: bytes) -> bytes | None:
+        try:
+            row: bytes | None = self._db.get(key)
+        except Exception as error:
+            raise self._failure(error) from None
+        return row
+
+    def write(self, rows: Mapping[bytes, bytes], dropped: Sequence[KeyRange] = ()) -> None:
+        batch = rocksdict.WriteBatch(raw_mode=True)
+        # The memtable takes keys in order faster than sorting them costs.
+        for key in sorted(rows):
+            if row := rows[key]:
+                batch[key] = row
+            else:
+                del batch[key]
+        for low, high in dropped:
+            batch.delete_range(low, high)
+        try:
+            self._db.write(batch, self._unlogged)
+        except Exception as error:
+            raise self._failure(error) from None
+
+    def scan(self, low: bytes, high: bytes, reverse: bool = False) -> Iterator[tuple[bytes, bytes]]:
+        # Opened here and not in the generator, because opening fixes the moment that it sees.
+        return self._walk(self._db.iter(), low, high, reverse)
+
+    def _walk(
+        self, cursor: Any, low: bytes, high: bytes, reverse: bool
+    ) -> Iterator[tuple[bytes, bytes]]:
+        if reverse:
+            cursor.seek_for_prev(high)
+            if cursor.valid() and cursor.key() == high:
+                cursor.prev()
+        else:
+            cursor.seek(low)
+        step = cursor.prev if reverse else cursor.next
+        while cursor.valid() and low <= (key := cursor.key()) < high:
+            yield key, cursor.value()
+            step()
+        try:
+            cursor.status()  # a damaged block ends the walk early, and only this tells
+        except Exception as error:
+            raise self._failure(error) from None
+
+    def flush(self, done: Callback) -> None:
+        def job() -> None:
+            try:
+                self._db.flush()
+            except Exception as error:
+                raise self._failure(error) from None
+
+        self._in_background(job, done)
+
+    def close(self, done: Callback) -> None:
+        def job() -> None:
+            # Closing reports old errors again, and whoever closes has no more use for the data.
+            with contextlib.suppress(Exception):
+                self._db.close()
+
+        self._in_background(job, done)
+
+    def _failure(self, error: Exception) -> StorageError:
+        if not any(sign in str(error) for sign in _SIGNS_OF_DAMAGE):
+            return StorageError(f"the engine at {self._path} failed: {error}")
+        # Opening does not read every block, so the next start has to be told.
+        (self._path / _DAMAGE_MARKER).write_text(str(error))
+        return Damaged(f"{self._path} is damaged: {error}")

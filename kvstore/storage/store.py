@@ -1,0 +1,87 @@
+"""A bounded write-back cache over an engine.
+
+Changes reach the engine only in `commit`, in one batch with the log position that they bring the
+data to. So whatever a crash leaves behind, the position says exactly where replay must start.
+"""
+
+import heapq
+from collections.abc import Iterator
+
+from kvstore.ports import Engine, KeyRange
+from kvstore.settings import Tuning
+
+POSITION_KEY = b"@"
+EVERYTHING: KeyRange = (b"", b"\xff")
+
+_ABSENT = b""
+_OVERHEAD_BYTES = 150  # Python's own cost for one cached row
+_WRITE_BACK_BYTES = 1024 * 1024
+
+
+class Store:
+    def __init__(self, engine: Engine, tuning: Tuning) -> None:
+        self.engine = engine
+        self._generation_bytes = tuning.cache_bytes // 2
+        self._write_back_rows = tuning.write_back_rows
+        self._dirty: dict[bytes, bytes] = {}
+        self._dirty_bytes = 0
+        self._dropped: list[KeyRange] = []
+        # Two generations approximate least-recently-used at the price of one dict lookup.
+        self._young: dict[bytes, bytes] = {}
+        self._old: dict[bytes, bytes] = {}
+        self._young_bytes = 0
+
+    def get(self, key: bytes) -> bytes | None:
+        row = self._young.get(key)
+        if row is None:
+            row = self._dirty.get(key)
+            if row is None:
+                row = self._old.get(key)
+            if row is None:
+                row = self.engine.get(key) or _ABSENT
+            self._young[key] = row
+            self._count(len(key) + len(row) + _OVERHEAD_BYTES)
+        return row or None
+
+    def put(self, key: bytes, row: bytes) -> None:
+        self._dirty[key] = self._young[key] = row
+        self._dirty_bytes += len(key) + len(row)
+
+    def delete(self, key: bytes) -> None:
+        self.put(key, _ABSENT)
+
+    def drop_range(self, keys: KeyRange) -> None:
+        """Reclaims keys that will never be read again. Until then they may still be seen."""
+        self._dropped.append(keys)
+
+    def scan(self, low: bytes, high: bytes, reverse: bool = False) -> Iterator[tuple[bytes, bytes]]:
+        """The rows with `low <= key < high`, as they are at this call."""
+        stored = self.engine.scan(low, high, reverse)
+        changed = {key: row for key, row in self._dirty.items() if low <= key < high}
+        if not changed:
+            return stored
+        unchanged = (pair for pair in stored if pair[0] not in changed)
+        present = sorted((pair for pair in changed.items() if pair[1]), reverse=reverse)
+        return heapq.merge(unchanged, present, reverse=reverse)
+
+    @property
+    def changed(self) -> bool:
+        return bool(self._dirty or self._dropped)
+
+    @property
+    def full(self) -> bool:
+        return len(self._dirty) >= self._write_back_rows or self._dirty_bytes >= _WRITE_BACK_BYTES
+
+    def commit(self, position: bytes) -> None:
+        self._dirty[POSITION_KEY] = position
+        self.engine.write(self._dirty, self._dropped)
+        self._count(self._dirty_bytes + len(self._dirty) * _OVERHEAD_BYTES)
+        self._dirty, self._dirty_bytes, self._dropped = {}, 0, []
+
+    def position(self) -> bytes | None:
+        return self.engine.get(POSITION_KEY)
+
+    def _count(self, size_bytes: int) -> None:
+        self._young_bytes += size_bytes
+        if self._young_bytes > self._generation_bytes:
+            self._old, self._young, self._young_bytes = self._young, {}, 0
