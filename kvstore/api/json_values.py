@@ -73,7 +73,7 @@ def _other_form(value: Any) -> Any:
         return value.text
     if isinstance(value, msgpack.Timestamp):
         return f"{value.to_unix_nano()}e-9"
-    raise Invalid(f"a {type(value).__name__} has no JSON form")
+    raise TypeError(f"{type(value).__name__} is not a value type")
 
 
 def _object(members: list[tuple[str, Any]]) -> dict[str, Any]:
