@@ -24,7 +24,8 @@ def to_json(value: Any) -> bytes:
     try:
         try:
             text = _encode(value)
-            if b"null" not in text:  # which is also what msgspec makes of NaN
+            # What msgspec makes of NaN and infinity, as values and as keys.
+            if not (b"null" in text or b'nan":' in text or b'inf":' in text):
                 return text
         except TypeError:  # a dict key that msgspec has no form for
             pass
@@ -72,7 +73,7 @@ def _other_form(value: Any) -> Any:
     if isinstance(value, _DistinctName):
         return value.text
     if isinstance(value, msgpack.Timestamp):
-        return f"{value.to_unix_nano()}e-9"
+        return value.to_unix()
     raise TypeError(f"{type(value).__name__} is not a value type")
 
 

@@ -4,10 +4,13 @@ import asyncio
 from typing import cast
 
 from kvstore.node import Node
+from kvstore_client import AsyncClient
 from kvstore_client.dispatch.link import Link
 from kvstore_client.drivers.event_loop import EventLoopDriver
 from kvstore_client.limits import MIB
 from kvstore_client.url import Endpoint
+
+_HTTP_DEADLINE_SECONDS = 5.0
 
 
 class ClientProtocol(asyncio.Protocol):
@@ -32,11 +35,22 @@ class ClientProtocol(asyncio.Protocol):
         self._connection.closed()
 
 
+def in_process_client(node: Node, token: str) -> AsyncClient:
+    """It keeps no cache: the node's own replica is as near, and HTTP's callers cache."""
+    return AsyncClient(
+        "kvstore://this-node?discover=false",
+        token=token,
+        timeout=_HTTP_DEADLINE_SECONDS,
+        cache_bytes=0,
+        driver=lambda endpoint: InProcessDriver(endpoint, node),
+    )
+
+
 class InProcessDriver(EventLoopDriver):
     """Lets the HTTP API use the ordinary client, with its batching and retries, on this node."""
 
     def __init__(self, endpoint: Endpoint, node: Node) -> None:
-        super().__init__(Endpoint(("this node",), endpoint.token, discover=False))
+        super().__init__(endpoint)
         self._node = node
 
     def connect(self, link: Link) -> None:

@@ -10,6 +10,8 @@ import signal
 import socket
 import sys
 import time
+from functools import partial
+from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, NoReturn
@@ -19,7 +21,7 @@ import uvloop
 from kvstore.node import Node
 from kvstore.ports import Damaged, StorageError, World
 from kvstore.replication.plugin import ModeClass
-from kvstore.runtime.clients import ClientProtocol
+from kvstore.runtime.clients import ClientProtocol, in_process_client
 from kvstore.runtime.config import NodeConfig
 from kvstore.runtime.disk import DiskVolume, claim_data_directory
 from kvstore.runtime.peers import PeerNetwork
@@ -71,7 +73,7 @@ async def _run(config: NodeConfig) -> None:
     loop = asyncio.get_running_loop()
     data = Path(config.data)
     claim_data_directory(data, config.cluster_id, config.id)
-    client_socket, peer_socket, _http_socket = (
+    client_socket, peer_socket, http_socket = (
         _listen(address)
         for address in (config.client_listen, config.peer_listen, config.listen.http)
     )
@@ -87,6 +89,12 @@ async def _run(config: NodeConfig) -> None:
     network.start(node.receive, node.on_peer_down)
     await loop.create_server(network.accept, sock=peer_socket, backlog=_BACKLOG)
     await loop.create_server(lambda: ClientProtocol(node), sock=client_socket, backlog=_BACKLOG)
+    # aiohttp is slow to load, so the node elects and serves meanwhile. Early requests queue.
+    await asyncio.to_thread(import_module, "kvstore.api.http.server")
+    from kvstore.api.http.server import HttpApi
+
+    http = HttpApi(partial(in_process_client, node), node.status)
+    await loop.create_server(http.accept, sock=http_socket, backlog=_BACKLOG)
     # What exists now lives for ever, and the data path makes no cycles: collect seldom.
     gc.freeze()
     gc.set_threshold(20_000, 20, 50)

@@ -1,0 +1,103 @@
+"""One request as a handler sees it, and the reading of its body within the limits."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import msgspec
+from aiohttp import HttpVersion11
+from aiohttp.http import HttpProcessingError
+from aiohttp.web import BaseRequest, RequestPayloadError
+
+from kvstore.api.http.callers import Caller
+from kvstore.api.http.metrics import Metrics
+from kvstore.api.http.responses import BYTES
+from kvstore.api.json_values import from_json
+from kvstore_client.errors import Invalid, TooLarge
+from kvstore_client.limits import KIB, MAX_REQUEST_BYTES, MAX_VALUE_BYTES, size_text
+
+T = TypeVar("T")
+
+_BODY_SECONDS = 60
+_LARGE_BYTES = 256 * KIB
+
+
+@dataclass(frozen=True)
+class NodeView:
+    """What this node tells of itself without a token."""
+
+    status: Callable[[], dict[str, Any]]
+    metrics: Metrics
+
+
+@dataclass(slots=True)
+class Call:
+    request: BaseRequest
+    query: Any
+    node: NodeView
+    _caller: Caller | None
+
+    @property
+    def caller(self) -> Caller:
+        assert self._caller is not None, "a public route has no caller"
+        return self._caller
+
+    def header(self, name: str) -> str | None:
+        """Repeats are joined into a list, as HTTP defines them."""
+        headers = self.request.headers
+        return ", ".join(headers.getall(name)).strip() if name in headers else None
+
+    async def value(self) -> Any:
+        """Bytes if the body says so. Anything else is JSON, as curl labels that a form."""
+        media_type = self.request.headers.get("Content-Type", "").partition(";")[0]
+        if media_type.strip().lower() == BYTES:
+            return await self._read(MAX_VALUE_BYTES, "value")
+        return await self._json()
+
+    async def body(self, shape: type[T]) -> T:
+        document = await self._json() if self.request.body_exists else {}
+        try:
+            return msgspec.convert(document, shape)
+        except (msgspec.ValidationError, UnicodeError) as error:
+            raise Invalid(f"bad body: {error!s:.200}") from None
+
+    async def _json(self) -> Any:
+        data = await self._read(MAX_REQUEST_BYTES, "request")
+        if len(data) > _LARGE_BYTES:  # so that heartbeats go out meanwhile
+            return await asyncio.to_thread(from_json, data)
+        return from_json(data)
+
+    async def _read(self, limit: int, what: str) -> bytes:
+        request = self.request
+        if request.headers.get("Content-Encoding", "identity") != "identity":
+            raise Invalid("send the body without a Content-Encoding")
+        try:
+            if request.content.is_eof():  # all here already, so no timer is needed
+                data = request.content.read_nowait()
+            elif (request.content_length or 0) > limit:
+                raise _too_large(what, limit)
+            else:
+                async with asyncio.timeout(_BODY_SECONDS):
+                    data = await self._receive(limit)
+        except TimeoutError:
+            raise Invalid(f"the body did not arrive within {_BODY_SECONDS} s") from None
+        except (OSError, HttpProcessingError, RequestPayloadError):
+            raise Invalid("the body is cut short or badly chunked") from None
+        if len(data) > limit:
+            raise _too_large(what, limit)
+        return data
+
+    async def _receive(self, limit: int) -> bytes:
+        request = self.request
+        expects = request.headers.get("Expect", "").lower() == "100-continue"
+        if expects and request.version == HttpVersion11 and request.transport is not None:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        data = bytearray()
+        while len(data) <= limit and (chunk := await request.content.readany()):
+            data += chunk
+        return bytes(data)
+
+
+def _too_large(what: str, limit: int) -> TooLarge:
+    return TooLarge(f"the {what} is over the limit of {size_text(limit)}")

@@ -1,0 +1,24 @@
+"""Every route, one feature to a file. Paths are tried in this order, so the busiest come first."""
+
+from functools import cache
+from typing import Any
+
+from aiohttp.web import Response
+
+from kvstore.api.http import openapi
+from kvstore.api.http.call import Call
+from kvstore.api.http.responses import json_response
+from kvstore.api.http.routes import catalog, keys, many, node
+from kvstore.api.http.routing import Routes
+
+ROUTES = Routes([*keys.routes, *many.routes, *catalog.routes, *node.routes])
+
+
+@ROUTES.add("GET", "/openapi.json", "This document", result=Any, public=True)
+async def get_openapi(call: Call) -> Response:
+    return json_response(_document())
+
+
+@cache
+def _document() -> openapi.Schema:
+    return openapi.document(ROUTES)
