@@ -1,0 +1,5 @@
+"""`python -m kvstore` is the `kvstore` command."""
+
+from kvstore.cli.main import main
+
+main()

@@ -1,0 +1,88 @@
+"""Finds the chosen command, runs it, and turns an error into one line and an exit code."""
+
+import os
+import signal
+import sys
+from pkgutil import resolve_name
+from typing import NoReturn
+
+import typer
+
+from kvstore.cli.exits import Exit, Failure, exit_code
+from kvstore.cli.output import printable
+from kvstore_client.errors import KVStoreError
+
+# Each is a function with typer annotations, or a Typer of subcommands.
+_COMMANDS = {
+    "up": "kvstore.cli.cluster:up",
+    "down": "kvstore.cli.cluster:down",
+    "status": "kvstore.cli.status:status",
+    "serve": "kvstore.cli.serve:serve",
+    "namespace": "kvstore.cli.catalog:namespace",
+    "table": "kvstore.cli.catalog:table",
+    "put": "kvstore.cli.keys:put",
+    "get": "kvstore.cli.keys:get",
+    "delete": "kvstore.cli.keys:delete",
+    "incr": "kvstore.cli.keys:incr",
+    "scan": "kvstore.cli.keys:scan",
+    "fault": "kvstore.cli.fault:fault",
+}
+# So that `incr T k -1` takes a negative number, not an option.
+_TAKE_NUMBERS = ("put", "incr")
+
+
+def main() -> NoReturn:
+    arguments = sys.argv[1:] or ["--help"]
+    try:
+        code = _application(arguments[0])(arguments, prog_name="kvstore", standalone_mode=False)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes once more on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 128 + signal.SIGPIPE
+    except (KeyboardInterrupt, typer.Abort):
+        code = 128 + signal.SIGINT
+    except typer.TyperException as error:
+        code = _complain(error.format_message(), Exit.BAD_INPUT)
+    except (Failure, KVStoreError, OSError) as error:
+        code = _complain(str(error), exit_code(error))
+    sys.exit(code)
+
+
+def _complain(message: str, code: Exit) -> Exit:
+    print(f"kvstore: {printable(message)}", file=sys.stderr)
+    return code
+
+
+def _application(chosen: str) -> typer.Typer:
+    application = typer.Typer(
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    application.callback()(_root)
+    commands = _COMMANDS if chosen in _COMMANDS else _COMMANDS | _installed_commands()
+    for name in [chosen] if chosen in commands else commands:
+        try:
+            command = resolve_name(commands[name])
+        except ImportError as error:
+            if name == chosen:
+                raise Failure(f"cannot load the {name} command: {error}") from None
+            continue  # one broken plug-in must not hide the others
+        if isinstance(command, typer.Typer):
+            application.add_typer(command, name=name)
+        else:
+            settings = {"ignore_unknown_options": name in _TAKE_NUMBERS}
+            application.command(name, context_settings=settings)(command)
+    return application
+
+
+def _installed_commands() -> dict[str, str]:
+    from importlib.metadata import entry_points
+
+    return {point.name: point.value for point in entry_points(group="kvstore.commands")}
+
+
+def _root() -> None:
+    """A replicated key-value store for microservices, with consistency chosen per table."""
