@@ -7,7 +7,10 @@ from collections import Counter
 import pytest
 
 from kvstore_chaos.checkers import Limits, check
-from kvstore_chaos.checkers.linearizability.search import Search
+from kvstore_chaos.checkers.linearizability import search, window
+from kvstore_chaos.checkers.models.kv import KeyValue
+from kvstore_chaos.checkers.models.multi_register import MultiRegister
+from kvstore_chaos.checkers.models.mutex import Mutex
 from kvstore_chaos.checkers.models.register import Register
 from tests.checkers.histories import concurrent_run, some_order_exists
 
@@ -112,8 +115,7 @@ def histories(initial, workload, apply):
         yield seed, concurrent_run(rng, count, initial, workload(rng), apply, lie=0.5, **shape)
 
 
-def finish(search):
-    run = search.run(Limits())
+def finish(run):
     while True:
         try:
             next(run)
@@ -132,15 +134,26 @@ def test_verdicts_agree_with_brute_force(case):
     assert min(verdicts["valid"], verdicts["invalid"]) > SEEDS / 10, verdicts
 
 
-def test_sweeping_and_relaxing_agree_with_brute_force(monkeypatch):
-    # Small histories end within one turn, so shorten the turns to reach the sweep.
-    monkeypatch.setattr("kvstore_chaos.checkers.linearizability.search._STEPS_PER_TURN", 1)
-    refuted = 0
-    for seed, history in histories(None, repeating_values, register):
-        model = Register().specialize(history.operations)
-        expected = some_order_exists(history, None, register)
-        assert (finish(Search(model, history.operations)) is None) == expected, f"seed {seed}"
-        if finish(Search(model, history.operations, relaxed=True)):
-            assert not expected, f"seed {seed}"
-            refuted += 1
-    assert refuted > SEEDS / 10
+SEARCHED = {
+    "register, repeating values": Register(),
+    "kv": KeyValue(),
+    "mutex": Mutex(),
+    "multi-register": MultiRegister(),
+}
+
+
+@pytest.mark.parametrize("case", SEARCHED)
+def test_sweeps_agree_with_brute_force_and_windows_never_refute_a_valid_history(case, monkeypatch):
+    # Small histories end within one turn and one window, so shorten both.
+    monkeypatch.setattr(search, "_STEPS_PER_TURN", 1)
+    monkeypatch.setattr(window, "_SMALLEST", 1)
+    _, initial, workload, apply = CASES[case]
+    for seed, history in histories(initial, workload, apply):
+        operations = history.operations
+        model = SEARCHED[case].specialize(operations)
+        valid = some_order_exists(history, initial, apply)
+        dead_end = finish(search.Search(model, operations, Limits()).run())
+        assert (dead_end is None) == valid, f"seed {seed}"
+        end = dead_end.operation.end if dead_end else seed % history.event_count
+        refuted = finish(window.refute_near(model, operations, end, Limits()))
+        assert (refuted is None) == valid, f"seed {seed}"

@@ -39,8 +39,8 @@ def check(
     model: Annotated[
         str,
         typer.Option(
-            help="cas-register, kv, multi-register, mutex, list-append, bank, counter, set "
-            "or eventual."
+            help="cas-register, kv, multi-register, mutex, list-append, bank, counter, set, "
+            "expiry or eventual."
         ),
     ],
     consistency: Annotated[

@@ -12,7 +12,7 @@ class Event(msgspec.Struct, gc=False):
 
     process: int | str
     type: Literal["invoke", "ok", "fail", "info"]
-    f: str | None = None
+    f: str | list[Any] | None = None  # a list only from a nemesis made of several
     value: Any = None
     key: Any = None
     time: Any = None

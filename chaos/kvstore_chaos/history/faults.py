@@ -23,14 +23,14 @@ class Fault(msgspec.Struct):
 
 def fault_periods(lines: list[tuple[int, Event]]) -> list[Fault]:
     spellings = {"pause": "start-pause", "resume": "stop-pause", "heal": "stop"}
-    if {"kill", "start"} <= {event.f for _, event in lines}:
+    functions = [_function(event) for _, event in lines]
+    if "kill" in functions and "start" in functions:
         # In Jepsen's combined nemesis, `start` restarts what `kill` killed.
         spellings |= {"kill": "start-kill", "start": "stop-kill"}
 
     faults: list[Fault] = []
     active: dict[str, Fault] = {}
-    for position, event in lines:
-        f = event.f or "fault"
+    for f, (position, event) in zip(functions, lines, strict=True):
         verb, _, name = spellings.get(f, f).partition("-")
         if verb == "stop":
             for stopped in [name] if name else list(active):
@@ -46,3 +46,10 @@ def fault_periods(lines: list[tuple[int, Event]]) -> list[Fault]:
         else:
             faults.append(Fault(f, event.value, position, event.time, position, event.time))
     return faults
+
+
+def _function(event: Event) -> str:
+    """A composed nemesis writes `start-NAME` as `[NAME start]`."""
+    if isinstance(event.f, list):
+        return "-".join(map(str, reversed(event.f)))
+    return event.f or "fault"

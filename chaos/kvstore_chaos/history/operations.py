@@ -6,6 +6,7 @@ Operations stay in the order of their invocations, which every checker relies on
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
+from sys import intern
 from typing import Any, Literal
 
 import msgspec
@@ -70,8 +71,16 @@ class History:
                 if process == NEMESIS:
                     nemesis.append((position, event))
                 elif kind == "invoke":
+                    # Shared strings take less memory, and far fewer cache misses to compare.
+                    f, key = event.f, event.key
+                    if type(f) is str:
+                        f = intern(f)
+                    elif f is not None:
+                        raise HistoryError(f"f is a name, not {show(f)}", position=position)
+                    if type(key) is str:
+                        key = intern(key)
                     running[process] = operation = Operation(
-                        process, event.f, event.key, event.value, position, event.time, event.node
+                        process, f, key, event.value, position, event.time, event.node
                     )
                     operations.append(operation)
                 elif kind != "info":  # Jepsen also uses a lone `info` as a remark
@@ -104,7 +113,7 @@ def _reconcile(operation: Operation, completion: Event, position: int) -> None:
     """Either line may leave out `f` or `key`, but they may not disagree."""
     for name in ("f", "key"):
         invoked, completed = getattr(operation, name), getattr(completion, name)
-        if invoked is None:
+        if invoked is None and not isinstance(completed, list):
             setattr(operation, name, completed)
         elif completed is not None and completed != invoked:
             cause = f"completes {name} {show(completed)}, but invoked {name} {show(invoked)}"

@@ -31,7 +31,7 @@ def timeline(history: History, conflicting: tuple[Operation, ...]) -> list[Eleme
             break
         neighbours.pop()
 
-    lanes = list(dict.fromkeys(operation.process for operation in shown))
+    lanes = sorted({op.process for op in shown}, key=lambda name: (isinstance(name, str), name))
     stretch = max(1, (_PAGE_WIDTH - _GUTTER) / (width - _GUTTER))
     width, height = max(width, _PAGE_WIDTH), len(lanes) * _LANE
     svg = tag(

@@ -34,7 +34,7 @@ def session_violations(versions: Versions) -> Iterator[Violation]:
             continue
 
         source, witness = versions.source(operation), session.witness
-        floor = _floor_after(versions, operation, session.floor)
+        floor = versions.oldest_seen(operation, session.floor)
         if witness and floor is None:
             name = "monotonic-reads" if witness.f == "read" else "read-your-writes"
             message = f"{versions.cite(operation)} went back behind {versions.cite(witness)}."
@@ -54,17 +54,6 @@ def session_violations(versions: Versions) -> Iterator[Violation]:
             message = f"{versions.cite(final)} found a value that {after} had seen replaced."
             yield Violation.among("resurrection", message, before, after, final)
             break
-
-
-def _floor_after(versions: Versions, read: Operation, floor: float) -> float | None:
-    """None if the read is below the floor."""
-    if read.result is not None:
-        return read.revision if read.revision >= floor else None
-    if floor == -math.inf:
-        return floor
-    revisions = (versions.revision(delete) for delete in versions.deletes_before(read))
-    possible = (floor if revision is None else revision for revision in revisions)
-    return min((revision for revision in possible if revision >= floor), default=None)
 
 
 def _change(versions: Versions, session: _Session, change: Operation) -> Iterator[Violation]:

@@ -1,7 +1,10 @@
 """The versions of one key: who wrote each, its revision, and which one each read saw."""
 
 import math
-from collections.abc import Hashable, Iterator
+from bisect import bisect_left
+from collections.abc import Hashable
+from itertools import accumulate
+from operator import attrgetter
 
 from kvstore_chaos.checkers.verdict import Violation
 from kvstore_chaos.history import Operation
@@ -16,7 +19,6 @@ class Versions:
         self.violations: list[Violation] = []
         self.reads: list[Operation] = []  # those that saw nothing, or a genuine version
         self.changes: list[Operation] = []  # writes and deletes that did not fail
-        self._deletes: list[Operation] = []
         self._writes: dict[Hashable, Operation] = {}
         self._revisions: dict[int, int] = {}
 
@@ -31,6 +33,13 @@ class Versions:
                 else:
                     self.reads.append(operation)
 
+        # A read that finds nothing names no version: any delete begun by then may be the cause.
+        self._deletes = [change for change in self.changes if change.f == "delete"]
+        revisions = (self._revisions.get(delete.start, math.inf) for delete in self._deletes)
+        self._highest_delete = [-math.inf, *accumulate(revisions, max)]
+        acknowledged = (delete for delete in self._deletes if delete.outcome == "ok")
+        self._acknowledged_deletes = sorted(acknowledged, key=attrgetter("revision"))
+
     def source(self, read: Operation) -> Operation | None:
         """The write that a read saw, or None if it found the key absent."""
         return None if read.result is None else self._writes[freeze(read.result)]
@@ -39,16 +48,26 @@ class Versions:
         """Unknown for a change that timed out and that nobody read."""
         return self._revisions.get(change.start)
 
-    def deletes_before(self, read: Operation) -> Iterator[Operation]:
-        """The deletes that could be why a read found nothing."""
-        return (delete for delete in self._deletes if delete.start < read.end)
-
     def newest_seen(self, read: Operation) -> float:
         """The highest revision that a read could reflect."""
         if read.result is not None:
             return int(read.revision)
-        revisions = (self._revisions.get(d.start, math.inf) for d in self.deletes_before(read))
-        return max(revisions, default=-math.inf)
+        return self._highest_delete[bisect_left(self._deletes, read.end, key=attrgetter("start"))]
+
+    def oldest_seen(self, read: Operation, floor: float) -> float | None:
+        """The lowest revision from `floor` up that a read could reflect, if there is one."""
+        newest = self.newest_seen(read)
+        if newest < floor:
+            return None
+        if read.result is not None:
+            return newest
+        if floor == -math.inf or newest == math.inf:  # never written, or an unknown delete
+            return floor
+        deletes = self._acknowledged_deletes
+        index = bisect_left(deletes, floor, key=attrgetter("revision"))
+        while deletes[index].start > read.end:
+            index += 1
+        return int(deletes[index].revision)
 
     def cite(self, operation: Operation) -> str:
         revision = self._revisions.get(operation.start, operation.revision)
@@ -69,8 +88,6 @@ class Versions:
         if change.outcome == "fail":
             return
         self.changes.append(change)
-        if change.f == "delete":
-            self._deletes.append(change)
         if change.outcome == "ok":
             self._revisions[change.start] = _stated_revision(change)
 

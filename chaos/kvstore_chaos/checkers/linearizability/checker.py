@@ -8,10 +8,11 @@ from operator import attrgetter
 from kvstore_chaos.checkers.limits import Limits
 from kvstore_chaos.checkers.linearizability.model import Effect, Model
 from kvstore_chaos.checkers.linearizability.search import DeadEnd, Search
+from kvstore_chaos.checkers.linearizability.window import refute_near
 from kvstore_chaos.checkers.verdict import Verdict, Violation
 from kvstore_chaos.history import History, Operation
 
-_TURNS_BEFORE_RELAXING = 10
+_TURNS_BEFORE_WINDOWS = 5
 _SHOWN = 4
 
 
@@ -41,29 +42,31 @@ def check_linearizable(history: History, model: Model, limits: Limits) -> Verdic
 def _search(
     model: Model, operations: list[Operation], limits: Limits
 ) -> Generator[None, None, Violation | None]:
+    """Searches the whole group, and whenever that is stuck, also the stretch where it is."""
     model = model.specialize(operations)
-    exact = Search(model, operations).run(limits)
-    relaxed = None
-    may_relax = model.finite and any(operation.outcome == "info" for operation in operations)
-    turns = 0
+    search = Search(model, operations, limits)
+    whole = search.run()
+    nearby: Generator[bool, None, DeadEnd | None] | None = None
+    stuck_turns = 0
     while True:
         try:
-            next(exact)
+            stuck = next(whole)
         except StopIteration as finished:
             return None if finished.value is None else _explain(model, operations, finished.value)
 
-        # Counting timed-out operations is what makes a search long. If no order exists even
-        # when they may be reused, which is quick to find out, then none exists at all.
-        turns += 1
-        if turns == _TURNS_BEFORE_RELAXING and may_relax:
-            relaxed = Search(model, operations, relaxed=True).run(limits)
-        if relaxed is not None:
+        if not stuck:
+            stuck_turns, nearby = 0, None
+            continue
+        stuck_turns += 1
+        if stuck_turns == _TURNS_BEFORE_WINDOWS:
+            nearby = refute_near(model, operations, search.frontier, limits)
+        if nearby is not None:
             try:
-                next(relaxed)
+                next(nearby)
             except StopIteration as finished:
                 if finished.value is not None:
                     return _explain(model, operations, finished.value)
-                relaxed = None
+                nearby = None
         yield
 
 

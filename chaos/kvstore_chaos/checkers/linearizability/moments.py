@@ -7,6 +7,7 @@ from operator import attrgetter
 
 import msgspec
 
+from kvstore_chaos.checkers.limits import Limits
 from kvstore_chaos.checkers.linearizability.model import Effect, Model
 from kvstore_chaos.history import NEVER, Operation
 
@@ -16,7 +17,7 @@ class Call(msgspec.Struct, gc=False, eq=False):
     effect: Effect
     signature: Hashable
     end: int  # its completion, or its last use if the outcome is unknown
-    bit: int = 0  # its slot, or its own bit if the outcome is unknown
+    bit: int = 0  # its slot, while it runs
 
 
 class Moment(msgspec.Struct, gc=False):
@@ -27,11 +28,37 @@ class Moment(msgspec.Struct, gc=False):
     reads: tuple[Call, ...]
     changes: tuple[Call, ...]  # the earliest to complete comes first
     blind: int  # the slots of the changes that an overwrite forgives
-    unknown: tuple[Call, ...]
+    unknown: tuple[tuple[Call, int], ...]  # one of each signature, and the bits of all
     unknown_bits: int
 
 
-def lay_out(model: Model, operations: list[Operation]) -> tuple[list[Moment], int]:
+class _Unknown:
+    """The operations of unknown outcome that have been invoked and may still matter."""
+
+    def __init__(self) -> None:
+        self.kinds: tuple[tuple[Call, int], ...] = ()
+        self.bits = 0
+        self._groups: dict[tuple[Hashable, int], tuple[Call, int]] = {}
+        self._next_bit = 1
+        self._next_expiry = NEVER
+
+    def add(self, call: Call) -> None:
+        first, bits = self._groups.get((call.signature, call.end), (call, 0))
+        self._groups[call.signature, call.end] = first, bits | self._next_bit
+        self._next_bit <<= 1
+        self._next_expiry = -1
+
+    def expire(self, position: int) -> None:
+        if self._next_expiry < position:
+            self._groups = {
+                kind: group for kind, group in self._groups.items() if kind[1] >= position
+            }
+            self.kinds = tuple(self._groups.values())
+            self.bits = sum(bits for _, bits in self.kinds)
+            self._next_expiry = min((end for _, end in self._groups), default=NEVER)
+
+
+def lay_out(model: Model, operations: list[Operation], limits: Limits) -> tuple[list[Moment], int]:
     """One moment for each successful operation, and the number of slots that they use."""
     calls = [_call(model, operation) for operation in operations if operation.outcome != "fail"]
     completions = sorted((c for c in calls if c.operation.outcome == "ok"), key=attrgetter("end"))
@@ -39,10 +66,9 @@ def lay_out(model: Model, operations: list[Operation]) -> tuple[list[Moment], in
     moments = []
     reads: list[Call] = []
     changes: list[Call] = []
-    unknown: tuple[Call, ...] = ()
-    taken = blind = unknown_bits = unknown_count = slots = 0
-    next_expiry = NEVER
-    for due in completions:
+    unknown = _Unknown()
+    taken = blind = slots = 0
+    for due in limits.watch(completions):
         invoked = 0
         while upcoming and upcoming[0].operation.start < due.end:
             call = upcoming.popleft()
@@ -56,19 +82,11 @@ def lay_out(model: Model, operations: list[Operation]) -> tuple[list[Moment], in
                     insort(changes, call, key=attrgetter("end"))
                     blind |= 0 if call.effect is Effect.GENERAL else call.bit
             elif call.effect is not Effect.READ and call.end >= due.end:
-                call.bit = 1 << unknown_count
-                unknown_count += 1
-                unknown += (call,)
-                unknown_bits |= call.bit
-                next_expiry = min(next_expiry, call.end)
-        if next_expiry < due.end:
-            unknown = tuple(call for call in unknown if call.end >= due.end)
-            unknown_bits = sum(call.bit for call in unknown)
-            next_expiry = min((call.end for call in unknown), default=NEVER)
+                unknown.add(call)
+        unknown.expire(due.end)
 
-        moments.append(
-            Moment(due, invoked, tuple(reads), tuple(changes), blind, unknown, unknown_bits)
-        )
+        running = tuple(reads), tuple(changes)
+        moments.append(Moment(due, invoked, *running, blind, unknown.kinds, unknown.bits))
         slots = max(slots, taken.bit_length())
         (reads if due.effect is Effect.READ else changes).remove(due)
         taken &= ~due.bit

@@ -25,7 +25,7 @@ exhausted soonest by sweeping from the earliest, where small debts arrive before
 that they make needless. The search dives while that makes progress, and otherwise alternates.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Generator, Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -36,6 +36,10 @@ from kvstore_chaos.checkers.linearizability.moments import lay_out
 from kvstore_chaos.history import Operation
 
 _STEPS_PER_TURN = 200
+_READ, _OVERWRITE = Effect.READ, Effect.OVERWRITE  # looking up an enum's member is slow
+
+_Waiting = tuple[Any, int, list[int]]
+"""A state, its debt, and all the debts worth keeping at that position and state."""
 
 
 @dataclass
@@ -47,17 +51,23 @@ class DeadEnd:
 
 
 class Search:
-    def __init__(self, model: Model, operations: list[Operation], *, relaxed: bool = False) -> None:
-        """If `relaxed`, an operation of unknown outcome may take effect any number of times."""
+    def __init__(
+        self, model: Model, operations: list[Operation], limits: Limits, *, relaxed: bool = False
+    ) -> None:
+        """If `relaxed`, an operation of unknown outcome may take effect any number of times.
+
+        That can refute a history but not confirm it, and removes the exponential part.
+        """
         self._model = model
+        self._limits = limits
         self._relaxed = relaxed
-        self._moments, self._slots = lay_out(model, operations)
-        self._seen: dict[int, dict[tuple[Any, int], list[int]]] = {}
-        self._waiting: dict[int, deque[tuple[Any, int, list[int]]]] = {}
+        self._moments, self._slots = lay_out(model, operations, limits)
+        self._seen: dict[int, dict[tuple[Any, int], list[int]]] = defaultdict(dict)
+        self._waiting: dict[int, deque[_Waiting]] = defaultdict(deque)
         self._earliest = self._latest = self._furthest = 0
 
-    def run(self, limits: Limits) -> Generator[None, None, DeadEnd | None]:
-        """Returns None if an order exists. Yields whenever it is stuck, to let others run."""
+    def run(self) -> Generator[bool, None, DeadEnd | None]:
+        """Returns None if an order exists. Yields after each turn whether that turn was stuck."""
         if not self._moments:
             return None
         self._arrive(0, self._model.initial, self._moments[0].invoked, 0, 0, False)
@@ -67,80 +77,79 @@ class Search:
             for _ in range(_STEPS_PER_TURN):
                 if self._furthest == len(self._moments):
                     return None
-                if not self._step(diving):
+                if not self._waiting:
                     return self._dead_end()
-            limits.enforce(_STEPS_PER_TURN)
-            if self._furthest == reached:
+                self._expand(*(self._take_latest() if diving else self._take_earliest()))
+            self._limits.enforce(_STEPS_PER_TURN)
+            stuck = self._furthest == reached
+            if stuck:
                 diving = not diving
-                yield
+            yield stuck
 
-    def _step(self, diving: bool) -> bool:
-        """Expands one configuration. False when none is left."""
-        waiting = self._waiting
-        if not waiting:
-            return False
-        if diving:
-            while self._latest not in waiting:
-                self._latest -= 1
-            position = self._latest
-            state, debt, rivals = waiting[position].pop()
-        else:
-            while self._earliest not in waiting:
-                self._seen.pop(self._earliest, None)  # nothing can arrive there any more
-                self._earliest += 1
-            position = self._earliest
-            state, debt, rivals = waiting[position].popleft()
-        if not waiting[position]:
-            del waiting[position]
-        if debt in rivals:
-            self._expand(position, state, debt)
-        return True
+    @property
+    def frontier(self) -> int:
+        """The position of the first completion that no order has explained yet."""
+        return self._moments[self._furthest].due.end
 
-    def _expand(self, position: int, state: Any, debt: int) -> None:
-        moment, step, slots = self._moments[position], self._model.step, self._slots
+    def _take_latest(self) -> tuple[int, _Waiting]:
+        while self._latest not in self._waiting:
+            self._latest -= 1
+        return self._latest, self._waiting[self._latest].pop()
+
+    def _take_earliest(self) -> tuple[int, _Waiting]:
+        while self._earliest not in self._waiting:
+            self._seen.pop(self._earliest, None)  # nothing can arrive there any more
+            self._earliest += 1
+        return self._earliest, self._waiting[self._earliest].popleft()
+
+    def _expand(self, position: int, configuration: _Waiting) -> None:
+        state, debt, rivals = configuration
+        if debt in rivals:  # or else a smaller debt has arrived since
+            # A dive takes the last arrival first, and the first choice is the likeliest.
+            for choice in reversed(self._choices(position, state, debt)):
+                self._arrive(position, *choice)
+        if not self._waiting[position]:
+            del self._waiting[position]
+
+    def _choices(
+        self, position: int, state: Any, debt: int
+    ) -> list[tuple[Any, int, int, int, bool]]:
+        """The state and the four parts of the debt after each step worth taking."""
+        moment, slots = self._moments[position], self._slots
         every_slot = (1 << slots) - 1
         owed, placed = debt & every_slot, debt >> slots & every_slot
         tentative, spent = debt >> 2 * slots & 1, debt >> 2 * slots + 1
 
-        choices: list[tuple[Any, int, int, int, bool]] = []
-        tried_owed: set[Hashable] = set()
-        tried_optional: set[Hashable] = set()
+        # Each candidate takes either a slot or the bit of an unknown outcome.
+        candidates = []
+        kinds: set[tuple[Hashable, bool]] = set()
         for call in moment.changes:
-            tried = tried_owed if owed & call.bit else tried_optional
-            if placed & call.bit or call.signature in tried:
-                continue
-            tried.add(call.signature)
-            overwrites = call.effect is Effect.OVERWRITE
-            if (overwrites and tentative) or (after := step(state, call.operation)) is ILLEGAL:
-                continue
-            left = owed & ~moment.blind if overwrites else owed & ~call.bit
-            optional = call is not moment.due and call.effect is not Effect.GENERAL
-            choices.append((after, left, placed | call.bit, spent, optional))
+            kind = call.signature, owed & call.bit != 0
+            if not placed & call.bit and kind not in kinds:
+                kinds.add(kind)
+                candidates.append((call, call.bit, 0))
+        for call, bits in moment.unknown:
+            if (unspent := bits & ~spent) and (call.signature, True) not in kinds:
+                candidates.append((call, 0, 0 if self._relaxed else unspent & -unspent))
 
-        tried_optional |= tried_owed
-        for call in moment.unknown:
-            if spent & call.bit or call.signature in tried_optional:
+        choices = []
+        if not tentative and not owed & moment.due.bit:  # forgiven, so it need not run at all
+            choices.append((state, owed, placed | moment.due.bit, spent, False))
+        for call, slot, bit in candidates:
+            overwrites = call.effect is _OVERWRITE
+            if overwrites and tentative:
                 continue
-            tried_optional.add(call.signature)
-            overwrites = call.effect is Effect.OVERWRITE
-            if (overwrites and tentative) or (after := step(state, call.operation)) is ILLEGAL:
-                continue
-            left = owed & ~moment.blind if overwrites else owed
-            choices.append(
-                (after, left, placed, spent if self._relaxed else spent | call.bit, True)
-            )
-
-        # A dive takes the last arrival first, and the first choice is the likeliest.
-        for after, left, run, used, optional in reversed(choices):
-            if not (optional and after is UNOBSERVED):
-                self._arrive(position, after, left, run, used, optional)
-        if not owed & moment.due.bit and not tentative:  # forgiven, so it need not run at all
-            self._arrive(position, state, owed, placed | moment.due.bit, spent, False)
+            after = self._model.step(state, call.operation)
+            optional = not slot or (call is not moment.due and slot & moment.blind != 0)
+            if after is not ILLEGAL and not (optional and after is UNOBSERVED):
+                left = owed & ~(moment.blind if overwrites else slot)
+                choices.append((after, left, placed | slot, spent | bit, optional))
+        return choices
 
     def _arrive(
         self, position: int, state: Any, owed: int, placed: int, spent: int, tentative: bool
     ) -> None:
-        """Places the reads that fit, passes the completions that are settled, and queues."""
+        """Places the reads that fit, and passes the completions that are settled."""
         moments, step = self._moments, self._model.step
         moment = moments[position]
         unchecked = owed
@@ -150,7 +159,7 @@ class Search:
                     owed ^= call.bit
                     tentative = False
             due = moment.due
-            settled = ~owed if due.effect is Effect.READ else placed
+            settled = ~owed if due.effect is _READ else placed
             if not settled & due.bit:
                 break
             placed &= ~due.bit
@@ -164,18 +173,20 @@ class Search:
 
         slots = self._slots
         debt = (((spent & moment.unknown_bits) << 1 | tentative) << slots | placed) << slots | owed
-        seen = self._seen.get(position)
-        if seen is None:
-            seen = self._seen[position] = {}
-        rivals = seen.setdefault((state, placed & ~moment.blind), [])
+        # Debts that differ in which general operations they placed are never comparable.
+        rivals = self._seen[position].setdefault((state, placed & ~moment.blind), [])
+        self._queue(position, state, debt, rivals)
+
+    def _queue(self, position: int, state: Any, debt: int, rivals: list[int]) -> None:
         for rival in rivals:
             if rival & debt == rival:
                 return
         rivals[:] = [rival for rival in rivals if rival & debt != debt]
         rivals.append(debt)
-        self._waiting.setdefault(position, deque()).append((state, debt, rivals))
-        self._latest = max(self._latest, position)
-        self._furthest = max(self._furthest, position)
+        self._waiting[position].append((state, debt, rivals))
+        if position > self._latest:
+            self._latest = position
+            self._furthest = max(self._furthest, position)
 
     def _dead_end(self) -> DeadEnd:
         states = dict.fromkeys(state for state, _ in self._seen[self._furthest])

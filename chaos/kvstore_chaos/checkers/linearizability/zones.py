@@ -8,8 +8,8 @@ exactly when each chain is in order within itself, no two forward zones overlap,
 zone lies inside a forward one.
 """
 
-from bisect import bisect_left
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -43,7 +43,7 @@ def find_violation(zones: dict[Hashable, Zone], swaps: list[Zone]) -> Violation 
             return _violation("future-read", message, zone.first, zone.writer)
     if swaps and (violation := _join_chains(zones, swaps)):
         return violation
-    return _find_overlap(list(zones.values()))
+    return _find_overlap(zones.values())
 
 
 def _join_chains(zones: dict[Hashable, Zone], swaps: list[Zone]) -> Violation | None:
@@ -93,16 +93,15 @@ def _join_chains(zones: dict[Hashable, Zone], swaps: list[Zone]) -> Violation | 
     return None
 
 
-def _find_overlap(zones: list[Zone]) -> Violation | None:
-    forward = [zone for zone in zones if zone.first.end < zone.last.start]
-    forward.sort(key=lambda zone: zone.first.end)
-    opens = [zone.first.end for zone in forward]
-    for zone in zones:
-        # The last forward zone to open before this one's last invocation, itself aside.
+def _find_overlap(zones: Iterable[Zone]) -> Violation | None:
+    """Sweeps by first completion. Until an overlap, only the latest forward zone can be open."""
+    held, held_from, held_until = Zone.initial(), -1, -1
+    for zone in sorted(zones, key=attrgetter("first.end")):
         first_end, last_start = zone.first.end, zone.last.start
-        index = bisect_left(opens, first_end if first_end < last_start else last_start)
-        if index and first_end < forward[index - 1].last.start:
-            return _overlap(forward[index - 1], zone)
+        if first_end < held_until and held_from < last_start:
+            return _overlap(held, zone)
+        if first_end < last_start:
+            held, held_from, held_until = zone, first_end, last_start
     return None
 
 
@@ -110,7 +109,7 @@ def _overlap(held: Zone, intruder: Zone) -> Violation:
     if held.first is _START:
         why = f"{intruder.first} had finished before it began"
     elif intruder.first is intruder.last:
-        why = f"{intruder.first} ran wholly between {held.first} and it"
+        why = f"between {held.first} and its start came {intruder.first}"
     else:
         why = (
             f"it began after {intruder.first} had finished, and that value is the newer, "

@@ -43,29 +43,30 @@ class Register(Model):
         swaps = []
         unique = True
         for operation in operations:
-            writer = None
-            if operation.f in _READS:
+            f = operation.f
+            if f in _READS:
                 if operation.outcome != "ok":
                     continue
-                value = operation.result
-                if type(value) not in PLAIN:
-                    value = freeze(value)
+                value, writer = operation.result, None
             else:
-                value, writer = _written(operation), operation
+                value, writer = operation.value if f == "write" else _written(operation), operation
                 if operation.outcome == "fail":
                     continue
+            if type(value) not in PLAIN:
+                value = freeze(value)
+
             zone = zones.get(value)
             if zone is None:
-                zone = zones[value] = Zone(operation, operation, None)
+                zone = zones[value] = Zone(operation, operation, writer)
             else:
                 zone.last = operation
                 if operation.end < zone.first.end:
                     zone.first = operation
-            if writer is not None:
-                unique = unique and zone.writer is None
-                zone.writer = writer
-                if writer.f == "cas":
-                    swaps.append(zone)
+                if writer is not None:
+                    unique = unique and zone.writer is None
+                    zone.writer = writer
+            if f == "cas":
+                swaps.append(zone)
         if not unique:
             return None
         violation = find_violation(zones, swaps)
