@@ -171,6 +171,13 @@ class LocalCluster:
             return
         with self._lock():
             stop_all(processes)
+            for process in processes:
+                process.forget()
+
+    def was_stopped(self) -> bool:
+        """Whether the nodes were ended by `stop`, in any process, and did not die."""
+        with self._lock():
+            return not any(process.was_started for process in self._processes.values())
 
     # Faults
 
@@ -183,6 +190,13 @@ class LocalCluster:
 
     def resume(self, *node_ids: str) -> None:
         self._signal(node_ids, signal.SIGCONT)
+
+    def heal(self) -> None:
+        """Ends every pause, cut and delay. It restarts nothing."""
+        for process in self._processes.values():
+            process.send(signal.SIGCONT)
+        if self._proxy.pid:
+            self.network.heal()
 
     @property
     def network(self) -> Network:
@@ -200,7 +214,11 @@ class LocalCluster:
         return self._processes[node_id]
 
     def _signal(self, node_ids: Sequence[str], number: signal.Signals) -> None:
-        for process in [self._process(name) for name in node_ids]:
+        processes = [self._process(name) for name in node_ids]
+        for process in processes:
+            if process.pid is None:
+                raise LaunchError(f"{process.name} is not running")
+        for process in processes:
             process.send(number)
 
     def _require_shape(self, nodes: int | None, port: int | None) -> None:

@@ -16,6 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kvstore.launcher.files import private_opener
+from kvstore_client.errors import KVStoreError
 
 _POLL_SECONDS = 0.01
 _GRACE_SECONDS = 5.0
@@ -25,8 +26,10 @@ _LISTENING = " INFO serving "
 _RECORD_PID_AND_RUN = ("/bin/sh", "-c", 'echo $$ >&0 && exec "$@"', "sh")
 
 
-class LaunchError(Exception):
+class LaunchError(KVStoreError):
     """One line that says why a process did not start, stop or answer."""
+
+    code = "launch_failed"
 
 
 def holds_within(seconds: float, condition: Callable[[], object]) -> bool:
@@ -65,9 +68,16 @@ class Process:
                 time.sleep(_POLL_SECONDS)  # it is only just starting
         return None
 
+    @property
+    def was_started(self) -> bool:
+        return self._pid_file.exists()
+
+    def forget(self) -> None:
+        self._pid_file.unlink(missing_ok=True)
+
     def spawn(self) -> None:
         """The caller holds the directory's lock, and has seen that it is not running."""
-        self._pid_file.unlink(missing_ok=True)
+        self.forget()
         with (
             open(self._pid_file, "xb", opener=private_opener) as pid_file,
             open(self.log, "ab", opener=private_opener) as log,

@@ -1,0 +1,202 @@
+"""`kvstore put`, `get`, `delete`, `incr` and `scan`. Values go in and come out as JSON."""
+
+import re
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from kvstore.api.json_values import from_json, to_json
+from kvstore.cli.exits import Exit, Failure
+from kvstore.cli.options import ClientDirectory, TableName, Timeout, Url, connect
+from kvstore.cli.output import print_json
+from kvstore_client import Entry, Invalid
+from kvstore_client.arguments import ANY_REVISION
+from kvstore_client.client import DEFAULT_TIMEOUT
+from kvstore_client.limits import MAX_REQUEST_BYTES, request_too_large
+
+Key = Annotated[str, typer.Argument(metavar="KEY")]
+Ttl = Annotated[float | None, typer.Option(metavar="SECONDS", help="Expire the key after this.")]
+IfRevision = Annotated[int | None, typer.Option(help="Only if the key is at this revision.")]
+IfExists = Annotated[bool, typer.Option("--if-exists", help="Only if the key exists.")]
+IdempotencyKey = Annotated[
+    str | None, typer.Option(help="Running the command again with the same one applies it once.")
+]
+
+# What starts like JSON must be JSON: a typo in an object is an error, not a string.
+_MEANT_AS_JSON = re.compile(
+    r'\s*([\[{"].*|true|false|null|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?)\s*', re.DOTALL
+)
+_OPTION = re.compile(r"--?[A-Za-z]")
+
+
+def put(
+    table: TableName,
+    key: Key,
+    value: Annotated[
+        str,
+        typer.Argument(
+            metavar="VALUE", help="JSON, or a plain word for a string. - reads standard input."
+        ),
+    ] = "-",
+    text: Annotated[bool, typer.Option("--text", help="Store it as a string, unparsed.")] = False,
+    as_bytes: Annotated[bool, typer.Option("--bytes", help="Store it as bytes.")] = False,
+    ttl: Ttl = None,
+    keep_ttl: Annotated[bool, typer.Option("--keep-ttl", help="Keep the key's TTL.")] = False,
+    if_revision: IfRevision = None,
+    if_absent: Annotated[bool, typer.Option("--if-absent", help="Only if it is new.")] = False,
+    if_exists: IfExists = False,
+    idempotency_key: IdempotencyKey = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    url: Url = None,
+    directory: ClientDirectory = None,
+) -> None:
+    """Store a value and print its revision."""
+    _refuse_unknown_options(key, value)
+    with connect(url, directory, timeout) as client:
+        revision = client.table(table).put(
+            key,
+            _read_value(value, text, as_bytes),
+            ttl=ttl,
+            keep_ttl=keep_ttl,
+            if_revision=ANY_REVISION if if_revision is None else if_revision,
+            if_absent=if_absent,
+            if_exists=if_exists,
+            idempotency_key=idempotency_key,
+        )
+    print(revision)
+
+
+def get(
+    table: TableName,
+    key: Key,
+    raw: Annotated[
+        bool, typer.Option("--raw", help="Write a string or bytes exactly as stored.")
+    ] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the entry: key, value, revision and TTL.")
+    ] = False,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    url: Url = None,
+    directory: ClientDirectory = None,
+) -> None:
+    """Print a key's value as JSON. Exits 1 if there is none."""
+    if raw and as_json:
+        raise Invalid("choose one of --raw and --json")
+    with connect(url, directory, timeout) as client:
+        entry = client.table(table).entry(key)
+    if entry is None:
+        raise Failure(f"{table} has no key {key!r}", Exit.FAILED)
+    if raw and isinstance(entry.value, str | bytes):
+        _write_raw(entry.value)
+    else:
+        print_json(_entry_json(entry) if as_json else to_json(entry.value))
+
+
+def delete(
+    table: TableName,
+    key: Key,
+    if_revision: IfRevision = None,
+    if_exists: IfExists = False,
+    idempotency_key: IdempotencyKey = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    url: Url = None,
+    directory: ClientDirectory = None,
+) -> None:
+    """Delete a key. A key that is absent already is no error."""
+    with connect(url, directory, timeout) as client:
+        client.table(table).delete(
+            key,
+            if_revision=ANY_REVISION if if_revision is None else if_revision,
+            if_exists=if_exists,
+            idempotency_key=idempotency_key,
+        )
+
+
+def incr(
+    table: TableName,
+    key: Key,
+    by: Annotated[int, typer.Argument(metavar="BY", help="May be negative.")] = 1,
+    least: Annotated[int | None, typer.Option("--min", help="Refuse to go below this.")] = None,
+    most: Annotated[int | None, typer.Option("--max", help="Refuse to go above this.")] = None,
+    ttl: Ttl = None,
+    idempotency_key: IdempotencyKey = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    url: Url = None,
+    directory: ClientDirectory = None,
+) -> None:
+    """Add to a counter that starts at 0, and print it."""
+    _refuse_unknown_options(key)
+    with connect(url, directory, timeout) as client:
+        counters = client.table(table)
+        print(counters.incr(key, by, ttl=ttl, min=least, max=most, idempotency_key=idempotency_key))
+
+
+def scan(
+    table: TableName,
+    prefix: Annotated[str, typer.Option(help="Only keys that start with this.")] = "",
+    start: Annotated[str | None, typer.Option(help="From this key.")] = None,
+    end: Annotated[str | None, typer.Option(help="Up to, but without, this key.")] = None,
+    after: Annotated[str | None, typer.Option(help="Resume past this key.")] = None,
+    limit: Annotated[int | None, typer.Option(help="At most this many entries.")] = None,
+    reverse: Annotated[bool, typer.Option("--reverse", help="Last key first.")] = False,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    url: Url = None,
+    directory: ClientDirectory = None,
+) -> None:
+    """Print entries in key order, as one JSON object a line."""
+    with connect(url, directory, timeout) as client:
+        for entry in client.table(table).scan(
+            prefix, start=start, end=end, after=after, limit=limit, reverse=reverse
+        ):
+            print_json(_entry_json(entry))
+
+
+def _refuse_unknown_options(*arguments: str) -> None:
+    """The parser lets them through here, for the sake of negative numbers."""
+    for argument in arguments:
+        if _OPTION.match(argument) and argument not in _after_separator():
+            name = argument.partition("=")[0]
+            raise Invalid(f"no such option: {name}; put -- before an argument that starts with -")
+
+
+def _after_separator() -> list[str]:
+    return sys.argv[sys.argv.index("--") :] if "--" in sys.argv else []
+
+
+def _read_value(argument: str, text: bool, as_bytes: bool) -> Any:
+    if text and as_bytes:
+        raise Invalid("choose one of --text and --bytes")
+    from_input = argument == "-"
+    given = _read_input() if from_input else argument.encode(errors="surrogateescape")
+    if as_bytes:
+        return given
+    if not text and (from_input or _MEANT_AS_JSON.fullmatch(argument)):
+        try:
+            return from_json(given)
+        except Invalid as error:
+            raise Invalid(f"{error} (--text would store it as a string)") from None
+    try:
+        return given.decode()
+    except UnicodeDecodeError:
+        raise Invalid("the value is not UTF-8 (--bytes would store it as it is)") from None
+
+
+def _read_input() -> bytes:
+    if sys.stdin is None or sys.stdin.isatty():
+        raise Invalid("give a VALUE, or pipe one in")
+    given = sys.stdin.buffer.read(MAX_REQUEST_BYTES + 1)
+    if len(given) > MAX_REQUEST_BYTES:
+        raise request_too_large()
+    return given
+
+
+def _write_raw(value: str | bytes) -> None:
+    if sys.stdout.isatty():
+        raise Invalid("--raw could send control codes to the terminal: pipe or redirect it")
+    sys.stdout.buffer.write(value.encode() if isinstance(value, str) else value)
+
+
+def _entry_json(entry: Entry[Any]) -> bytes:
+    fields = {"key": entry.key, "value": entry.value, "revision": entry.revision}
+    return to_json(fields if entry.ttl is None else fields | {"ttl": round(entry.ttl, 3)})
