@@ -89,6 +89,7 @@ async def _run(config: NodeConfig) -> None:
     network.start(node.receive, node.on_peer_down)
     await loop.create_server(network.accept, sock=peer_socket, backlog=_BACKLOG)
     await loop.create_server(lambda: ClientProtocol(node), sock=client_socket, backlog=_BACKLOG)
+    logger.info("serving clients at %s and HTTP at %s", config.client_listen, config.listen.http)
     # aiohttp is slow to load, so the node elects and serves meanwhile. Early requests queue.
     await asyncio.to_thread(import_module, "kvstore.api.http.server")
     from kvstore.api.http.server import HttpApi
@@ -98,7 +99,6 @@ async def _run(config: NodeConfig) -> None:
     # What exists now lives for ever, and the data path makes no cycles: collect seldom.
     gc.freeze()
     gc.set_threshold(20_000, 20, 50)
-    logger.info("serving clients at %s and HTTP at %s", config.client_listen, config.listen.http)
     await loop.create_future()
 
 

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from kvstore_client import AsyncClient, AsyncTable
@@ -11,30 +12,16 @@ ClientFactory = Callable[[str], AsyncClient]
 """Takes a token. Its clients hold no socket, so one that is dropped need not be closed."""
 
 MOST_TOKENS = 1024
-MOST_TABLES = 1024
+_MOST_TABLES = 256
 
 
 class Caller:
-    def __init__(self, token: str, new_client: ClientFactory) -> None:
-        self.token = token
-        self.client = new_client(token)
-        self._new_client = new_client
-        self._tables: dict[str, AsyncTable[Any]] = {}
+    __slots__ = ("client", "table")
 
-    def table(self, name: str) -> AsyncTable[Any]:
-        return self._tables.get(name) or self._open(name)
-
-    def client_for(self, table: str) -> AsyncClient:
-        """For calls that name a table, so that the name counts against the bound."""
-        self.table(table)
-        return self.client
-
-    def _open(self, name: str) -> AsyncTable[Any]:
-        # A client remembers every name that it is given, whether or not the table exists.
-        if len(self._tables) >= MOST_TABLES:
-            self.client, self._tables = self._new_client(self.token), {}
-        table = self._tables[name] = self.client.table(name)
-        return table
+    def __init__(self, client: AsyncClient) -> None:
+        self.client = client
+        # Bounded, since any name gets a handle, whether or not the table exists.
+        self.table: Callable[[str], AsyncTable[Any]] = lru_cache(_MOST_TABLES)(client.table)
 
 
 class Callers:
@@ -44,9 +31,6 @@ class Callers:
         self._new_client = new_client
         self._by_token: OrderedDict[str, Caller] = OrderedDict()
 
-    def __len__(self) -> int:
-        return len(self._by_token)
-
     def known(self, token: str) -> Caller | None:
         caller = self._by_token.get(token)
         if caller is not None:
@@ -54,7 +38,7 @@ class Callers:
         return caller
 
     async def admit(self, token: str) -> Caller:
-        caller = Caller(token, self._new_client)
+        caller = Caller(self._new_client(token))
         try:
             await caller.client.status()
         except BaseException:

@@ -72,7 +72,12 @@ class Route:
             if name in given:
                 raise Invalid(f"the query parameter {name!r} is given more than once")
             given[name] = value
-        return self._convert_query(given)
+        query = self._convert_query(given)
+        for name, value in given.items():
+            # msgspec reads 1.0 and 1e3 as integers by way of a float, which may round them.
+            if type(getattr(query, name)) is int and not value.removeprefix("-").isdigit():
+                raise Invalid(f"the query parameter {name!r} must be a whole number, in digits")
+        return query
 
     def _convert_query(self, given: dict[str, str]) -> Any:
         try:

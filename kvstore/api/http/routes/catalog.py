@@ -79,7 +79,7 @@ async def rotate_token(call: Call, namespace: str) -> Response:
 @routes.add("POST", _TABLES, "Create a table", body=NewTable, result=TableInfo, status=201)
 async def create_table(call: Call) -> Response:
     table = await call.body(NewTable)
-    client = call.caller.client_for(table.name)
+    client = call.caller.client
     return json_response(await client.create_table(table.name, **_options(table)), 201)
 
 
@@ -99,16 +99,17 @@ async def list_tables(call: Call) -> Response:
 )
 async def ensure_table(call: Call, table: str) -> Response:
     options = _options(await call.body(TableDefinition))
-    return json_response(await call.caller.client_for(table).ensure_table(table, **options))
+    return json_response(await call.caller.client.ensure_table(table, **options))
 
 
 @routes.add("DELETE", _TABLE, "Drop a table and its data", result=Dropped)
 async def drop_table(call: Call, table: str) -> Response:
-    await call.caller.client_for(table).drop_table(table)
+    await call.caller.client.drop_table(table)
     return json_response(Dropped(table))
 
 
 def _options(table: TableDefinition) -> dict[str, Any]:
-    if "name" in table.settings or "mode" in table.settings:
-        raise Invalid("name and mode are not settings")
+    for name in ("name", "mode", "timeout"):  # the client's own arguments
+        if name in table.settings:
+            raise Invalid(f"{name!r} is not a table's setting")
     return {"mode": table.mode, **table.settings}

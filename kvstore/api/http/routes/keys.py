@@ -136,9 +136,12 @@ async def incr(call: Call, table: str, key: str) -> Response:
     "Restart a key's TTL, or remove it with ttl=null",
     query=TouchQuery,
     result=Written,
+    guards=(IDEMPOTENCY_KEY,),
 )
 async def touch(call: Call, table: str, key: str) -> Response:
-    revision = await call.caller.table(table).touch(key, call.query.ttl)
+    revision = await call.caller.table(table).touch(
+        key, call.query.ttl, idempotency_key=call.header(IDEMPOTENCY_KEY)
+    )
     if revision is None:
         raise _missing(key)
     return written(revision)
