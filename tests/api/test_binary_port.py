@@ -104,7 +104,7 @@ class Requests:
 
     def _operation(self, verb):
         rng = self.rng
-        key = rng.choice([b"k", b"n", b"\xff\xff", b"\0"])
+        key = rng.choice([b"k", b"n", b"\xff\xff", b"\0", rng.randbytes(1)])
         value = rng.choice([encode(2**64 - 1), encode(1), encode(rng.choice(ODD)), b"\xc1"])
         space = rng.choice(["mine", "theirs"])
         ttl_ms = rng.choice([0, 10**9])
@@ -156,7 +156,7 @@ def await_agreement(cluster):
         time.sleep(0.05)
 
 
-@pytest.mark.parametrize("seed", [1])
+@pytest.mark.parametrize("seed", [1, 7])
 def test_arbitrary_requests_kill_nothing_split_nothing_and_leak_nothing(make_cluster, seed):
     cluster = make_cluster()
     with Client(cluster.url, timeout=30) as admin:

@@ -11,16 +11,17 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.web import BaseRequest, RequestPayloadError
 
 from kvstore.api.http.callers import Caller
+from kvstore.api.http.conversion import convert, json_to_stored
 from kvstore.api.http.metrics import Metrics
 from kvstore.api.http.responses import BYTES
 from kvstore.api.json_values import from_json
 from kvstore_client.errors import Invalid, TooLarge
-from kvstore_client.limits import KIB, MAX_REQUEST_BYTES, MAX_VALUE_BYTES, size_text
+from kvstore_client.limits import MAX_REQUEST_BYTES, MAX_VALUE_BYTES, size_text
+from kvstore_client.values import encode_value
 
 T = TypeVar("T")
 
 _BODY_SECONDS = 60
-_LARGE_BYTES = 256 * KIB
 
 
 @dataclass(frozen=True)
@@ -48,25 +49,21 @@ class Call:
         headers = self.request.headers
         return ", ".join(headers.getall(name)).strip() if name in headers else None
 
-    async def value(self) -> Any:
-        """Bytes if the body says so. Anything else is JSON, as curl labels that a form."""
+    async def value(self) -> bytes:
+        """The body as it will be stored. All but bytes is JSON, which curl labels a form."""
         media_type = self.request.headers.get("Content-Type", "").partition(";")[0]
         if media_type.strip().lower() == BYTES:
-            return await self._read(MAX_VALUE_BYTES, "value")
-        return await self._json()
+            return encode_value(await self._read(MAX_VALUE_BYTES, "value"))
+        data = await self._read(MAX_REQUEST_BYTES, "request")
+        return await convert(json_to_stored, data, len(data))
 
     async def body(self, shape: type[T]) -> T:
-        document = await self._json() if self.request.body_exists else {}
+        data = await self._read(MAX_REQUEST_BYTES, "request") or b"{}"
+        document = await convert(from_json, data, len(data))
         try:
             return msgspec.convert(document, shape)
         except (msgspec.ValidationError, UnicodeError) as error:
             raise Invalid(f"bad body: {error!s:.200}") from None
-
-    async def _json(self) -> Any:
-        data = await self._read(MAX_REQUEST_BYTES, "request")
-        if len(data) > _LARGE_BYTES:  # so that heartbeats go out meanwhile
-            return await asyncio.to_thread(from_json, data)
-        return from_json(data)
 
     async def _read(self, limit: int, what: str) -> bytes:
         request = self.request

@@ -2,9 +2,9 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
 
+from kvstore.api.http.conversion import stored_table
 from kvstore_client import AsyncClient, AsyncTable
 from kvstore_client.errors import Unauthenticated
 
@@ -21,7 +21,9 @@ class Caller:
     def __init__(self, client: AsyncClient) -> None:
         self.client = client
         # Bounded, since any name gets a handle, whether or not the table exists.
-        self.table: Callable[[str], AsyncTable[Any]] = lru_cache(_MOST_TABLES)(client.table)
+        self.table: Callable[[str], AsyncTable[bytes]] = lru_cache(_MOST_TABLES)(
+            partial(stored_table, client)
+        )
 
 
 class Callers:

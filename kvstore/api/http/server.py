@@ -88,9 +88,9 @@ class HttpApi:
 
 
 class _Connection(RequestHandler):
-    """An exception that reached the loop would stop the node, and aiohttp lets some through.
+    """An exception that reached the loop would stop the node, so here it ends one connection.
 
-    Its messages quote the request, which may hold a token, so none is logged or sent back.
+    aiohttp's messages quote the request, which may hold a token, so none is logged or sent back.
     """
 
     __slots__ = ()

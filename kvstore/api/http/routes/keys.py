@@ -7,9 +7,9 @@ from aiohttp.web import Response
 from msgspec import Meta, Struct
 
 from kvstore.api.http.call import Call
+from kvstore.api.http.conversion import convert, stored_to_body
 from kvstore.api.http.responses import BYTES, JSON, KeyNotFound, json_response, problem_response
 from kvstore.api.http.routing import IDEMPOTENCY_KEY, IF_MATCH, IF_NONE_MATCH, Fields, Routes
-from kvstore.api.json_values import to_json
 from kvstore_client.errors import ConditionFailed, Invalid
 from kvstore_client.limits import MAX_INTEGER
 
@@ -71,11 +71,11 @@ async def get(call: Call, table: str, key: str) -> Response:
         raise ConditionFailed(f"the key is at revision {entry.revision}")
     if (held := call.header(IF_NONE_MATCH)) and _lists(held.replace("W/", ""), tag):
         return Response(status=304, headers=headers)
-    if isinstance(entry.value, bytes):
-        headers["Content-Type"], headers["X-Content-Type-Options"] = BYTES, "nosniff"
-        return Response(body=entry.value, headers=headers)
-    headers["Content-Type"] = JSON
-    return Response(body=to_json(entry.value), headers=headers)
+    media_type, body = await convert(stored_to_body, entry.value, len(entry.value))
+    headers["Content-Type"] = media_type
+    if media_type == BYTES:  # or a browser might take it for a page
+        headers["X-Content-Type-Options"] = "nosniff"
+    return Response(body=body, headers=headers)
 
 
 @routes.add(

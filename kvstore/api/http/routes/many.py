@@ -4,14 +4,15 @@ from contextlib import aclosing
 from typing import Annotated, Any
 
 from aiohttp.web import Response
-from msgspec import Meta, Raw, Struct
+from msgspec import Meta, Struct
 
 from kvstore.api.http.call import Call
+from kvstore.api.http.conversion import convert, stored_to_json
 from kvstore.api.http.responses import json_response
 from kvstore.api.http.routes.keys import Ttl, Written, written
 from kvstore.api.http.routing import IDEMPOTENCY_KEY, Fields, Routes
-from kvstore.api.json_values import to_json
-from kvstore_client.limits import MAX_BATCH_OPERATIONS, MIB
+from kvstore_client.limits import MAX_BATCH_OPERATIONS, MAX_REQUEST_BYTES, MIB, check_key_count
+from kvstore_client.values import encode_value
 
 routes = Routes()
 
@@ -67,16 +68,17 @@ async def scan(call: Call, table: str) -> Response:
             if len(page.entries) == query.limit or size_bytes > _FULL_PAGE_BYTES:
                 page.next = page.entries[-1].key
                 break
-            value = to_json(entry.value)
+            value = await convert(stored_to_json, entry.value, len(entry.value))
             size_bytes += len(entry.key) + len(value)
-            page.entries.append(Entry(entry.key, Raw(value), entry.revision, entry.ttl))
+            page.entries.append(Entry(entry.key, value, entry.revision, entry.ttl))
     return json_response(page)
 
 
 @routes.add("POST", "/v1/get_many/{table}", "Read keys at one moment", body=Keys, result=Values)
 async def get_many(call: Call, table: str) -> Response:
-    values = await call.caller.table(table).get_many((await call.body(Keys)).keys)
-    return json_response(Values({key: Raw(to_json(value)) for key, value in values.items()}))
+    stored = await call.caller.table(table).get_many((await call.body(Keys)).keys)
+    values = await convert(_all_to_json, stored, sum(map(len, stored.values())))
+    return json_response(Values(values))
 
 
 @routes.add(
@@ -89,9 +91,19 @@ async def get_many(call: Call, table: str) -> Response:
     guards=(IDEMPOTENCY_KEY,),
 )
 async def put_many(call: Call, table: str) -> Response:
-    revision = await call.caller.table(table).put_many(
-        (await call.body(Values)).values,
+    handle, values = call.caller.table(table), (await call.body(Values)).values
+    revision = await handle.put_many(
+        await convert(_all_to_stored, values, call.request.content_length or MAX_REQUEST_BYTES),
         ttl=call.query.ttl,
         idempotency_key=call.header(IDEMPOTENCY_KEY),
     )
     return written(revision)
+
+
+def _all_to_json(stored: dict[str, bytes]) -> dict[str, Any]:
+    return {key: stored_to_json(value) for key, value in stored.items()}
+
+
+def _all_to_stored(values: dict[str, Any]) -> dict[str, bytes]:
+    check_key_count(len(values))
+    return {key: encode_value(value) for key, value in values.items()}
