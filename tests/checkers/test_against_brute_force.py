@@ -12,7 +12,7 @@ from kvstore_chaos.checkers.models.kv import KeyValue
 from kvstore_chaos.checkers.models.multi_register import MultiRegister
 from kvstore_chaos.checkers.models.mutex import Mutex
 from kvstore_chaos.checkers.models.register import Register
-from tests.checkers.histories import concurrent_run, some_order_exists
+from tests.checkers.histories import concurrent_run, script, some_order_exists
 
 SEEDS = 1200
 
@@ -134,6 +134,19 @@ def test_verdicts_agree_with_brute_force(case):
     assert min(verdicts["valid"], verdicts["invalid"]) > SEEDS / 10, verdicts
 
 
+def test_a_window_may_use_an_operation_that_ends_before_its_first_completion():
+    history = script("""
+        0 invoke append "b"
+        1 invoke put "a"
+        0 ok append "b"
+        1 ok put "a"
+        1 did get "ab"
+    """)
+    model = KeyValue().specialize(history.operations)
+    stretch = window.search_window(model, history.operations, Limits(), 1, 9, relaxed=False)
+    assert finish(stretch.run()) is None
+
+
 SEARCHED = {
     "register, repeating values": Register(),
     "kv": KeyValue(),
@@ -154,6 +167,10 @@ def test_sweeps_agree_with_brute_force_and_windows_never_refute_a_valid_history(
         valid = some_order_exists(history, initial, apply)
         dead_end = finish(search.Search(model, operations, Limits()).run())
         assert (dead_end is None) == valid, f"seed {seed}"
-        end = dead_end.operation.end if dead_end else seed % history.event_count
-        refuted = finish(window.refute_near(model, operations, end, Limits()))
-        assert (refuted is None) == valid, f"seed {seed}"
+        if dead_end:
+            assert finish(window.refute_near(model, operations, dead_end.operation.end, Limits()))
+            continue
+        for start in range(seed % 3, history.event_count, 3):
+            end, relaxed = start + 4 + seed % 13, seed % 2
+            stretch = window.search_window(model, operations, Limits(), start, end, relaxed=relaxed)
+            assert finish(stretch.run()) is None, f"seed {seed}, window from {start}"

@@ -81,6 +81,12 @@ def test_a_cycle_is_explained_edge_by_edge():
     )
 
 
+def test_the_shortest_cycle_is_the_one_shown():
+    long_way = ["a=[] c=[1]", "a+1 b+1", "b=[1] c+1"]
+    verdict = check(transactions(*long_way, "x+1 y+1", "x=[] y=[1]"), "list-append")
+    assert [op.process for op in verdict.violations[0].operations] == [3, 4]
+
+
 def test_a_failed_transaction_may_be_retried_with_its_values():
     assert check(transactions("fail x+1", "x+1", "x=[1]"), "list-append").valid
 

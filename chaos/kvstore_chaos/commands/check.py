@@ -157,7 +157,8 @@ class _Job:
             typer.echo(json.dumps(fields))
         else:
             status = typer.style(verdict.status, fg=_COLORS[verdict.status], bold=True)
-            typer.echo(f"{file}: {status} ({self.model}, {len(history.operations):,} operations)")
+            size = f"{len(history.operations):,} operations" if history.event_count else "not read"
+            typer.echo(f"{file}: {status} ({self.model}, {size})")
             typer.echo(textwrap.indent(checkers.explain(verdict, history), "  "))
 
         if report is not None:

@@ -12,9 +12,8 @@ Hop = tuple[int, Kind, Hashable]
 Part = dict[int, list[Edge]]
 """Some nodes of a graph, with edges only among themselves."""
 
-# Candidates tried for a shorter or more specific cycle. No verdict depends on them.
-_TRIES_FOR_SHORTEST = 10
-_TRIES_FOR_SINGLE = 200
+# Edges tried for a shorter or more specific cycle. No verdict depends on their number.
+_TRIES = 200
 
 
 def find_cycles(graph: Graph, limits: Limits) -> Iterator[list[Hop]]:
@@ -30,14 +29,14 @@ def find_cycles(graph: Graph, limits: Limits) -> Iterator[list[Hop]]:
     if not logical:
         searches.append((whole, "realtime"))
     for part, kind in searches:
-        if cycle := _short_cycle(part, kind, limits):
+        if cycle := _short_cycle(part, _edges_of(part, kind), limits):
             yield cycle
 
     # Snapshot isolation allows a cycle only if it has two rw edges in a row.
     spaced = _tangled(_without_adjacent_rw(logical), limits)
     if cycle := _single_rw_cycle(logical, {node // 2 for node in spaced}, limits):
         yield cycle
-    elif cycle := _short_cycle(spaced, "rw", limits):
+    elif cycle := _short_cycle(spaced, _edges_of(spaced, "rw"), limits):
         yield _simplify([(node // 2, kind, key) for node, kind, key in cycle])
 
 
@@ -118,14 +117,7 @@ def _edges_of(part: Part, kind: Kind) -> Iterator[tuple[int, Edge]]:
     return ((node, edge) for node, edges in part.items() for edge in edges if edge[1] == kind)
 
 
-def _short_cycle(part: Part, kind: Kind, limits: Limits) -> list[Hop] | None:
-    """`part` is tangled, so each of its edges closes some cycle."""
-    candidates = islice(_edges_of(part, kind), _TRIES_FOR_SHORTEST)
-    cycles = (_close(part, node, edge, limits) for node, edge in candidates)
-    return min(filter(None, cycles), key=len, default=None)
-
-
-def _single_rw_cycle(part: Part, suspects: Collection[int], limits: Limits) -> list[Hop] | None:
+def _single_rw_cycle(part: Part, suspects: Collection[int], limits: Limits) -> list[Hop]:
     rest = {
         node: [edge for edge in part[node] if edge[1] != "rw" and edge[0] in suspects]
         for node in part
@@ -134,28 +126,33 @@ def _single_rw_cycle(part: Part, suspects: Collection[int], limits: Limits) -> l
     candidates = (
         (node, edge) for node, edge in _edges_of(part, "rw") if node in rest and edge[0] in rest
     )
-    cycles = (
-        _close(rest, *candidate, limits) for candidate in islice(candidates, _TRIES_FOR_SINGLE)
-    )
-    return next(filter(None, cycles), None)
+    return _short_cycle(rest, candidates, limits)
 
 
-def _close(part: Part, source: int, first: Edge, limits: Limits) -> list[Hop] | None:
-    """The cycle through `first` with the fewest transactions. Relays cost nothing."""
-    limits.enforce()
+def _short_cycle(part: Part, candidates: Iterator[tuple[int, Edge]], limits: Limits) -> list[Hop]:
+    """The shortest that one of the first candidates begins. In a tangled part, each begins one."""
+    best: list[Hop] = []
+    for source, edge in islice(candidates, _TRIES):
+        limits.enforce()
+        best = _close(part, source, edge, len(best) - 1 if best else len(part)) or best
+    return best
+
+
+def _close(part: Part, source: int, first: Edge, most_hops: int) -> list[Hop]:
+    """The cycle through `first` with the fewest transactions, or nothing. Relays cost no hop."""
     came_from: dict[int, Hop] = {}
-    queue: deque[tuple[int, Hop]] = deque([(first[0], (source, first[1], first[2]))])
-    while queue and source not in came_from:
-        node, hop = queue.popleft()
+    queue: deque[tuple[int, Hop, int]] = deque([(first[0], (source, first[1], first[2]), 1)])
+    while source not in came_from:
+        if not queue or queue[0][2] > most_hops:
+            return []
+        node, hop, hops = queue.popleft()
         if node not in came_from:
             came_from[node] = hop
             for target, kind, key in part[node]:
                 if kind == "relay":
-                    queue.appendleft((target, hop))
+                    queue.appendleft((target, hop, hops))
                 else:
-                    queue.append((target, (node, kind, key)))
-    if source not in came_from:
-        return None
+                    queue.append((target, (node, kind, key), hops + 1))
     cycle = [came_from[source]]
     while cycle[-1][0] != source:
         cycle.append(came_from[cycle[-1][0]])

@@ -24,7 +24,7 @@ class Moment(msgspec.Struct, gc=False):
     """What is running just before one completion."""
 
     due: Call
-    invoked: int  # the slots taken since the previous completion
+    invoked: int  # the slots newly owed since the previous completion
     reads: tuple[Call, ...]
     changes: tuple[Call, ...]  # the earliest to complete comes first
     blind: int  # the slots of the changes that an overwrite forgives
@@ -58,10 +58,17 @@ class _Unknown:
             self._next_expiry = min((end for _, end in self._groups), default=NEVER)
 
 
-def lay_out(model: Model, operations: list[Operation], limits: Limits) -> tuple[list[Moment], int]:
-    """One moment for each successful operation, and the number of slots that they use."""
+def lay_out(
+    model: Model, operations: list[Operation], limits: Limits, start: int, end: int
+) -> tuple[list[Moment], int]:
+    """One moment for each success up to position `end`, and the number of slots that they use.
+
+    An operation invoked before position `start` is not owed, since it may have run already.
+    """
     calls = [_call(model, operation) for operation in operations if operation.outcome != "fail"]
-    completions = sorted((c for c in calls if c.operation.outcome == "ok"), key=attrgetter("end"))
+    completions = sorted(
+        (c for c in calls if c.operation.outcome == "ok" and c.end <= end), key=attrgetter("end")
+    )
     upcoming = deque(calls)
     moments = []
     reads: list[Call] = []
@@ -75,7 +82,7 @@ def lay_out(model: Model, operations: list[Operation], limits: Limits) -> tuple[
             if call.operation.outcome == "ok":
                 call.bit = ~taken & (taken + 1)  # the lowest free slot
                 taken |= call.bit
-                invoked |= call.bit
+                invoked |= call.bit if call.operation.start >= start else 0
                 if call.effect is Effect.READ:
                     reads.append(call)
                 else:

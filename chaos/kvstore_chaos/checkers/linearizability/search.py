@@ -33,7 +33,7 @@ from typing import Any
 from kvstore_chaos.checkers.limits import Limits
 from kvstore_chaos.checkers.linearizability.model import ILLEGAL, UNOBSERVED, Effect, Model
 from kvstore_chaos.checkers.linearizability.moments import lay_out
-from kvstore_chaos.history import Operation
+from kvstore_chaos.history import NEVER, Operation
 
 _STEPS_PER_TURN = 200
 _READ, _OVERWRITE = Effect.READ, Effect.OVERWRITE  # looking up an enum's member is slow
@@ -52,16 +52,24 @@ class DeadEnd:
 
 class Search:
     def __init__(
-        self, model: Model, operations: list[Operation], limits: Limits, *, relaxed: bool = False
+        self,
+        model: Model,
+        operations: list[Operation],
+        limits: Limits,
+        *,
+        start: int = 0,
+        end: int = NEVER,
+        relaxed: bool = False,
     ) -> None:
-        """If `relaxed`, an operation of unknown outcome may take effect any number of times.
+        """Only what lies between the positions `start` and `end` has to be explained.
 
+        If `relaxed`, an operation of unknown outcome may take effect any number of times.
         That can refute a history but not confirm it, and removes the exponential part.
         """
         self._model = model
         self._limits = limits
         self._relaxed = relaxed
-        self._moments, self._slots = lay_out(model, operations, limits)
+        self._moments, self._slots = lay_out(model, operations, limits, start, end)
         self._seen: dict[int, dict[tuple[Any, int], list[int]]] = defaultdict(dict)
         self._waiting: dict[int, deque[_Waiting]] = defaultdict(deque)
         self._earliest = self._latest = self._furthest = 0
