@@ -2,7 +2,6 @@
 
 import shlex
 import time
-from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -10,7 +9,7 @@ import typer
 from kvstore.cli.exits import Failure, interruptible_once
 from kvstore.cli.options import Directory
 from kvstore.cli.output import note
-from kvstore.launcher import LocalCluster
+from kvstore.launcher import LaunchError, LocalCluster
 from kvstore_client.url import CLUSTER_FILE, DEFAULT_DIRECTORY
 
 _WATCH_SECONDS = 0.2
@@ -28,17 +27,22 @@ def up(
     """Start a local cluster, or whichever of its nodes are not running."""
     with interruptible_once():
         cluster = LocalCluster.create(directory, nodes, port, chaos, exist_ok=True)
-        started = cluster.start()
+        try:
+            started = cluster.start()
+        except LaunchError:
+            cluster.discard_if_unused()
+            raise
         where = "" if directory == DEFAULT_DIRECTORY else f" --dir {shlex.quote(str(directory))}"
         if detach:
             _describe(cluster, started, f"`kvstore down{where}` stops it.")
             return
         try:
-            with suppress(KeyboardInterrupt):
-                _describe(cluster, started, "Ctrl-C stops it.")
-                _watch(cluster)
-        finally:
+            _describe(cluster, started, "Ctrl-C stops it.")
+            _watch(cluster)
+        except BaseException as error:
             cluster.stop()
+            if not isinstance(error, KeyboardInterrupt):
+                raise
         note("Stopped. The data is kept.")
 
 
@@ -61,12 +65,13 @@ def _describe(cluster: LocalCluster, started: list[str], how_to_stop: str) -> No
 def _watch(cluster: LocalCluster) -> None:
     """Until no node is left. A dead node stays dead, since it may have been killed on purpose."""
     before = cluster.running()
-    while before:
+    # The second look is for an `up` that restarted the last node meanwhile.
+    while before or (not cluster.was_stopped() and cluster.running()):
         time.sleep(_WATCH_SECONDS)
         now = cluster.running()
         for name in before:
             if name not in now:
                 note(f"{name} has stopped: see {cluster.log_path(name)}")
         before = now
-    if not cluster.was_stopped():
+    if not cluster.running() and not cluster.was_stopped():
         raise Failure("every node has stopped")

@@ -31,6 +31,7 @@ class LocalCluster:
     def __init__(self, directory: Path) -> None:
         self.directory = directory = directory.absolute()
         self._layout = layout.read_layout(directory)
+        self._created_here = False
         self.url = self._layout.url
         self.token = self._layout.token
         self.ids = [node.id for node in self._layout.nodes]
@@ -66,7 +67,7 @@ class LocalCluster:
         _check_shape(count, port)
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         with locked(directory / _LOCK_FILE):
-            if (directory / CLUSTER_FILE).exists():
+            if existed := (directory / CLUSTER_FILE).exists():
                 if not exist_ok:
                     raise Invalid(f"{directory} already holds a cluster")
                 cluster = cls(directory)
@@ -79,6 +80,7 @@ class LocalCluster:
             else:
                 layout.lay_out(directory, count, port or DEFAULT_PORT, tuning or {})
                 cluster = cls(directory)
+            cluster._created_here = not existed
             if chaos and not cluster.chaos:
                 if cluster.running():
                     raise Invalid("the cluster is running without --chaos: `kvstore down` first")
@@ -173,6 +175,16 @@ class LocalCluster:
             stop_all(processes)
             for process in processes:
                 process.forget()
+
+    def discard_if_unused(self) -> None:
+        """Removes a cluster that this handle created and that never started.
+
+        Otherwise a first attempt on a port in use would tie the directory to that port.
+        """
+        with self._lock():
+            has_started = any(node.pid for node in layout.read_layout(self.directory).nodes)
+            if self._created_here and not has_started and not self.running():
+                layout.erase(self.directory, self._layout)
 
     def was_stopped(self) -> bool:
         """Whether the nodes were ended by `stop`, in any process, and did not die."""

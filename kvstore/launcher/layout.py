@@ -5,6 +5,7 @@ last: a directory has a cluster once that exists.
 """
 
 import secrets
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -87,6 +88,14 @@ def lay_out(directory: Path, count: int, port: int, tuning: Mapping[str, int]) -
     layout = Layout(f"kvstore://{token}@{','.join(node.address for node in nodes)}", token, nodes)
     write_layout(directory, layout)
     return layout
+
+
+def erase(directory: Path, layout: Layout) -> None:
+    """Undoes `lay_out`, data included. The logs stay."""
+    for node in layout.nodes:
+        shutil.rmtree(directory / node.data, ignore_errors=True)
+        config_path(directory, node.id).unlink(missing_ok=True)
+    (directory / CLUSTER_FILE).unlink(missing_ok=True)
 
 
 def route_through_proxy(directory: Path, layout: Layout) -> None:

@@ -1,0 +1,46 @@
+"""`kvstore demo`: runs a demo on a cluster of its own, and removes the cluster afterwards."""
+
+import tempfile
+import time
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Annotated
+
+import typer
+
+from kvstore.cli.exits import interruptible_once
+from kvstore_chaos.demos import DEMOS
+
+_RUNS = Path("kvstore-runs")
+
+
+def demo(
+    name: Annotated[str, typer.Argument(help=f"One of: {', '.join(DEMOS)}.")] = "tour",
+    out: Annotated[
+        Path | None,
+        typer.Option(help=f"For the histories and reports.  [default: {_RUNS}/demo-TIME]"),
+    ] = None,
+) -> None:
+    """Watch both modes go through a partition, with checked histories."""
+    from kvstore.launcher import LocalCluster
+    from kvstore_chaos.demos.narration import Narrator
+
+    if name not in DEMOS:
+        raise typer.BadParameter(f"choose from {', '.join(DEMOS)}", param_hint="NAME")
+    run = resolve_name(DEMOS[name])
+    out = out or _RUNS / time.strftime("demo-%Y%m%d-%H%M%S")
+    out.mkdir(parents=True, exist_ok=True)
+    narrator = Narrator()
+    narrator.chapter("Three nodes start", "Each is a real process with its own data directory.")
+    with interruptible_once(), tempfile.TemporaryDirectory(prefix="kvstore-demo-") as directory:
+        try:
+            with LocalCluster.create(directory, chaos=True) as cluster:
+                leader = cluster.leader()
+                for node in cluster.nodes:
+                    role = "leader" if node.id == leader else "follower"
+                    narrator.detail(f"{node.id}  {node.address}  pid {node.pid}  {role}")
+                run(cluster, narrator, out)
+        finally:
+            for log in Path(directory).glob("*.log"):
+                (out / log.name).write_bytes(log.read_bytes())
+    narrator.conclude()
