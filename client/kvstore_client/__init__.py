@@ -12,10 +12,15 @@ from kvstore_client.errors import (
     Denied,
     Invalid,
     KVStoreError,
+    NamespaceNotFound,
     NotFound,
     OutcomeUnknown,
+    TableNotFound,
     Throttled,
+    TooLarge,
+    Unauthenticated,
     Unavailable,
+    Unsupported,
 )
 from kvstore_client.table import AsyncTable, Entry
 
@@ -32,10 +37,15 @@ __all__ = [
     "Entry",
     "Invalid",
     "KVStoreError",
+    "NamespaceNotFound",
     "NotFound",
     "OutcomeUnknown",
     "Table",
     "TableInfo",
+    "TableNotFound",
     "Throttled",
+    "TooLarge",
+    "Unauthenticated",
     "Unavailable",
+    "Unsupported",
 ]

@@ -20,6 +20,10 @@ class _AnyRevision:
 ANY_REVISION: Any = _AnyRevision()
 
 
+def choose_timeout(timeout: float | None, default: float) -> float:
+    return default if timeout is None else limits.check_seconds(timeout, "timeout")
+
+
 def encode_condition(if_revision: int, if_absent: bool, if_exists: bool) -> int:
     if (if_revision is not ANY_REVISION) + bool(if_absent) + bool(if_exists) > 1:
         raise Invalid("give only one of if_revision, if_absent and if_exists")

@@ -57,9 +57,18 @@ class Cache:
             if key in self._entries:
                 self._remove(key)
 
+    def close(self) -> None:
+        """Empties the cache for good."""
+        with self._lock:
+            self._entries.clear()
+            self._max_bytes = self.size_bytes = 0
+
     def _store(self, key: CacheKey, cached: Cached) -> Cached:
+        cost = _cost(key, cached)
+        if cost > self._max_bytes:  # it would push out everything else, and then itself
+            return cached
         self._entries[key] = cached
-        self.size_bytes += _cost(key, cached)
+        self.size_bytes += cost
         while self.size_bytes > self._max_bytes:
             self.size_bytes -= _cost(*self._entries.popitem(last=False))
         return cached

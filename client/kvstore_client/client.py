@@ -5,13 +5,15 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Self, TypeVar, overload
 
 from kvstore_client import limits, wire
+from kvstore_client.arguments import choose_timeout
 from kvstore_client.cache import Cache
-from kvstore_client.dispatch.batch import Route, TableInfo, TableView
+from kvstore_client.dispatch.batch import Route, TableInfo
 from kvstore_client.drivers import Driver
-from kvstore_client.limits import check_namespace_name, check_table_name
+from kvstore_client.limits import check_namespace_name
 from kvstore_client.table import AsyncTable
 from kvstore_client.url import Endpoint, resolve
 from kvstore_client.values import encode_value
+from kvstore_client.views import Views
 
 T = TypeVar("T")
 
@@ -51,7 +53,7 @@ class AsyncClient:
         self._timeout = limits.check_seconds(timeout, "timeout")
         self._cache = Cache(limits.check_integer(cache_bytes, "cache_bytes", 0))
         self._driver = driver(resolve(url, token))
-        self._views: dict[str, TableView] = {}
+        self._views = Views()
 
     async def __aenter__(self) -> Self:
         return self
@@ -62,6 +64,7 @@ class AsyncClient:
     async def close(self) -> None:
         """Closes the connections. Calls in progress fail."""
         self._driver.close()
+        self._cache.close()
 
     @overload
     def table(self, name: str) -> AsyncTable[Any]: ...
@@ -69,78 +72,88 @@ class AsyncClient:
     def table(self, name: str, model: type[T]) -> AsyncTable[T]: ...
     def table(self, name: str, model: type[Any] | None = None) -> AsyncTable[Any]:
         """A handle on `namespace.table`, typed by a dataclass or pydantic model if one is given."""
-        return AsyncTable(self._driver, self._view(name), self._cache, self._timeout, model)
+        return AsyncTable(self._driver, self._views.open(name), self._cache, self._timeout, model)
 
-    async def status(self) -> dict[str, Any]:
+    async def status(self, *, timeout: float | None = None) -> dict[str, Any]:
         """One node's view of itself and the cluster. Needs no quorum."""
-        route = Route("status", None, self._timeout, any_node=True)
-        status: dict[str, Any] = await self._driver.submit(route, (), 0)
+        status: dict[str, Any] = await self._call("status", timeout, any_node=True)
         return status
 
     # Namespaces
 
-    async def create_namespace(self, name: str) -> str:
+    async def create_namespace(self, name: str, *, timeout: float | None = None) -> str:
         """Returns the namespace's token. The cluster keeps only its hash."""
-        return await self._issue_token("create_namespace", name)
+        return await self._issue_token("create_namespace", timeout, name)
 
-    async def rotate_token(self, namespace: str) -> str:
+    async def rotate_token(self, namespace: str, *, timeout: float | None = None) -> str:
         """Returns a new token and revokes the old one."""
-        return await self._issue_token("rotate_token", namespace)
+        return await self._issue_token("rotate_token", timeout, namespace)
 
-    async def list_namespaces(self) -> list[str]:
-        names: list[str] = await self._ask("list_namespaces")
+    async def list_namespaces(self, *, timeout: float | None = None) -> list[str]:
+        names: list[str] = await self._call("list_namespaces", timeout)
         return names
 
-    async def drop_namespace(self, name: str, *, force: bool = False) -> None:
+    async def drop_namespace(
+        self, name: str, *, force: bool = False, timeout: float | None = None
+    ) -> None:
         """Refuses a namespace that has tables, unless `force` drops them too."""
-        await self._change("drop_namespace", check_namespace_name(name), bool(force))
-        for table, view in list(self._views.items()):
-            if table.startswith(f"{name}."):
-                view.describe(None)
+        check_namespace_name(name)
+        await self._call("drop_namespace", timeout, name, bool(force), writes=True)
+        self._views.forget_tables(f"{name}.")
 
     # Tables
 
-    async def create_table(self, /, name: str, mode: str = "strong", **settings: Any) -> TableInfo:
+    async def create_table(
+        self, /, name: str, mode: str = "strong", *, timeout: float | None = None, **settings: Any
+    ) -> TableInfo:
         """`settings` are the mode's own, such as an eventual table's `cache_ttl`."""
-        return await self._create_table(name, mode, settings, exist_ok=False)
+        return await self._create_table(name, mode, settings, timeout, exist_ok=False)
 
-    async def ensure_table(self, /, name: str, mode: str = "strong", **settings: Any) -> TableInfo:
+    async def ensure_table(
+        self, /, name: str, mode: str = "strong", *, timeout: float | None = None, **settings: Any
+    ) -> TableInfo:
         """Creates the table unless it exists with these settings. Safe to race."""
-        return await self._create_table(name, mode, settings, exist_ok=True)
+        return await self._create_table(name, mode, settings, timeout, exist_ok=True)
 
-    async def list_tables(self, namespace: str | None = None) -> list[TableInfo]:
+    async def list_tables(
+        self, namespace: str | None = None, *, timeout: float | None = None
+    ) -> list[TableInfo]:
         """The tables that this token reaches, in name order."""
         only = None if namespace is None else check_namespace_name(namespace)
-        return [TableInfo(**table) for table in await self._ask("list_tables", only)]
+        return [TableInfo(**table) for table in await self._call("list_tables", timeout, only)]
 
-    async def drop_table(self, name: str) -> None:
-        view = self._view(name)
-        await self._change("drop_table", name)
+    async def drop_table(self, name: str, *, timeout: float | None = None) -> None:
+        view = self._views.open(name)
+        await self._call("drop_table", timeout, name, writes=True)
         view.describe(None)
 
     # Helpers
 
-    def _view(self, name: str) -> TableView:
-        check_table_name(name)
-        return self._views.get(name) or self._views.setdefault(name, TableView(name))
+    def _call(
+        self,
+        verb: str,
+        timeout: float | None,
+        *arguments: Any,
+        writes: bool = False,
+        any_node: bool = False,
+    ) -> Awaitable[Any]:
+        seconds = choose_timeout(timeout, self._timeout)
+        route = Route(verb, None, seconds, writes=writes, any_node=any_node)
+        return self._driver.submit(route, arguments, 0)
 
-    def _ask(self, verb: str, *arguments: Any) -> Awaitable[Any]:
-        return self._driver.submit(Route(verb, None, self._timeout), arguments, 0)
-
-    def _change(self, verb: str, *arguments: Any) -> Awaitable[Any]:
-        return self._driver.submit(Route(verb, None, self._timeout, writes=True), arguments, 0)
-
-    async def _issue_token(self, verb: str, namespace: str) -> str:
+    async def _issue_token(self, verb: str, timeout: float | None, namespace: str) -> str:
+        check_namespace_name(namespace)
         # Made here, so that the token itself is never in the cluster's log.
         token = new_token()
-        await self._change(verb, check_namespace_name(namespace), wire.hash_token(token))
+        await self._call(verb, timeout, namespace, wire.hash_token(token), writes=True)
         return token
 
     async def _create_table(
-        self, name: str, mode: str, settings: dict[str, Any], exist_ok: bool
+        self, name: str, mode: str, settings: dict[str, Any], timeout: float | None, exist_ok: bool
     ) -> TableInfo:
-        view = self._view(name)
-        encode_value([mode, settings])
-        info = TableInfo(**await self._change("create_table", name, mode, settings, exist_ok))
+        view = self._views.open(name)
+        encode_value([mode, settings])  # refuses what could not be sent
+        arguments = (name, mode, settings, exist_ok)
+        info = TableInfo(**await self._call("create_table", timeout, *arguments, writes=True))
         view.describe(info)
         return info

@@ -75,7 +75,7 @@ def milliseconds(seconds: float, what: str) -> int:
 
 def check_key_count(count: int) -> None:
     if count > MAX_KEYS_PER_CALL:
-        raise TooLarge(f"the call names {count} keys; the limit is {MAX_KEYS_PER_CALL}")
+        raise TooLarge(f"the call names too many keys; the limit is {MAX_KEYS_PER_CALL}")
 
 
 def request_too_large() -> TooLarge:

@@ -43,7 +43,7 @@ class ModelCodec(Generic[T]):
             raise Invalid(f"this table holds {name}, not {type(record).__name__}")
         try:
             encoded = encode_value(_flatten(record))
-            _build(self._model, decode_value(encoded))
+            _require_same(record, _build(self._model, decode_value(encoded)), name)
         except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
             raise Invalid(f"this {name} could not be read back: {error}") from None
         return encoded
@@ -79,10 +79,38 @@ def _flatten(value: Any, fallback: abc.Callable[[Any], Any] | None = None) -> An
         fields = value.model_dump(by_alias=True, round_trip=True)
         return _flatten(fields, to_jsonable_python)
     if _is_dataclass(value):
-        return {
-            part.name: _flatten(getattr(value, part.name)) for part in dataclasses.fields(value)
-        }
+        return _flatten(_parts(value))
     return fallback(value) if fallback else value
+
+
+def _require_same(written: Any, read: Any, path: str) -> None:
+    """Names the first part that would change, such as a masked secret or a union's other member."""
+    if written == read:
+        return
+    before, after = _parts(written), _parts(read)
+    if before is None or after is None:
+        if written != written and read != read:  # both are NaN
+            return
+    elif before.keys() == after.keys() and (
+        type(written) is type(read) or isinstance(written, dict | list | tuple)
+    ):
+        for name, part in before.items():
+            _require_same(part, after[name], f"{path}.{name}")
+        return
+    raise ValueError(f"{path}, a {type(written).__name__}, would be another {type(read).__name__}")
+
+
+def _parts(value: Any) -> dict[Any, Any] | None:
+    if isinstance(value, dict):
+        return value
+    if isinstance(value, list | tuple):
+        return dict(enumerate(value))
+    if _is_pydantic(value):
+        fields = type(value).model_fields
+        return {name: part for name, part in value if not getattr(fields.get(name), "exclude", 0)}
+    if _is_dataclass(value):
+        return {part.name: getattr(value, part.name) for part in dataclasses.fields(value)}
+    return None
 
 
 @functools.cache
@@ -107,10 +135,12 @@ def _build(hint: Any, value: Any) -> Any:
         if value in arguments:
             return value
     elif _is_pydantic(kind):
-        return kind.model_validate(value)
+        return kind.model_validate(value, strict=False)  # a tuple is stored as a list
     elif _is_dataclass(kind):
         if isinstance(value, dict):
             return _build_dataclass(kind, value)
+    elif hasattr(kind, "__value__"):  # the alias of a `type` statement
+        return _build(kind.__value__, value)
     elif issubclass(kind, Enum):
         return kind(value)
     elif isinstance(value, dict) and issubclass(kind, abc.Mapping):
@@ -121,6 +151,10 @@ def _build(hint: Any, value: Any) -> Any:
         hints = arguments if fixed else [arguments[0] if arguments else Any] * len(value)
         items = [_build(*pair) for pair in zip(hints, value, strict=True)]
         return items if kind is abc.Sequence else kind(items)
+    elif isinstance(value, list) and hasattr(kind, "_fields"):  # a NamedTuple
+        parts = typing.get_type_hints(kind)
+        pairs = zip(kind._fields, value, strict=True)
+        return kind(*(_build(parts.get(name, Any), item) for name, item in pairs))
     elif isinstance(value, str) and kind in _FROM_TEXT:
         return _FROM_TEXT[kind](value)
     elif isinstance(value, kind) or (kind is float and isinstance(value, int)):

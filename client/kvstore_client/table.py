@@ -1,6 +1,8 @@
 """A table's operations. `Table` in blocking.py runs these same coroutines."""
 
+import copy
 import inspect
+import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -9,6 +11,7 @@ from kvstore_client import limits
 from kvstore_client.arguments import (
     ANY_REVISION,
     checked_size,
+    choose_timeout,
     encode_bound,
     encode_bounds,
     encode_condition,
@@ -83,9 +86,9 @@ class AsyncTable(Generic[T]):
 
     async def get_many(self, keys: Iterable[str], *, timeout: float | None = None) -> dict[str, T]:
         """The values of those keys that exist, all as of one moment."""
-        if isinstance(keys, str):
-            raise Invalid("get_many takes a list of keys, not one str")
-        names = list(keys)
+        if isinstance(keys, str) or not isinstance(keys, Iterable):
+            raise Invalid(f"get_many takes a list of keys, not one {type(keys).__name__}")
+        names = list(itertools.islice(keys, limits.MAX_KEYS_PER_CALL + 1))
         limits.check_key_count(len(names))
         raw_keys = [encode_key(key) for key in names]
         size = checked_size(sum(map(len, raw_keys)), len(raw_keys))
@@ -220,10 +223,16 @@ class AsyncTable(Generic[T]):
         return total
 
     async def touch(
-        self, key: str, ttl: float | None, *, timeout: float | None = None
+        self,
+        key: str,
+        ttl: float | None,
+        *,
+        idempotency_key: str | None = None,
+        timeout: float | None = None,
     ) -> int | None:
         """Restarts the key's TTL, or removes it with None. Returns the new revision, or None."""
-        revision: int | None = await self._write("touch", key, timeout, None, encode_ttl(ttl))
+        ttl_ms = encode_ttl(ttl)
+        revision: int | None = await self._write("touch", key, timeout, idempotency_key, ttl_ms)
         return revision
 
     async def update(
@@ -238,10 +247,11 @@ class AsyncTable(Generic[T]):
 
         When another writer gets there first, `function` runs again on the newer value.
         """
-        backoff = Backoff(self._driver, self._route("put", timeout).timeout)
+        backoff = Backoff(self._driver, choose_timeout(timeout, self._timeout))
         while True:
             entry = await self.entry(key, timeout=backoff.remaining())
-            changed = function(default if entry is None else entry.value)
+            # A copy, since `function` may change its argument and may run again.
+            changed = function(copy.deepcopy(default) if entry is None else entry.value)
             value = await changed if inspect.isawaitable(changed) else changed
             try:
                 await self.put(
@@ -261,11 +271,10 @@ class AsyncTable(Generic[T]):
     # Helpers
 
     def _route(self, verb: str, timeout: float | None, joins: bool = False) -> Route:
-        seconds = self._timeout if timeout is None else limits.check_seconds(timeout, "timeout")
-        return Route(verb, self._view, seconds, joins=joins)
+        return Route(verb, self._view, choose_timeout(timeout, self._timeout), joins=joins)
 
     def _write_route(self, verb: str, timeout: float | None, idempotency_key: str | None) -> Route:
-        seconds = self._route(verb, timeout).timeout
+        seconds = choose_timeout(timeout, self._timeout)
         raw = encode_idempotency_key(idempotency_key)
         return Route(verb, self._view, seconds, True, joins=raw is None, idempotency_key=raw)
 
@@ -276,21 +285,16 @@ class AsyncTable(Generic[T]):
         route = self._write_route(verb, timeout, idempotency_key)
         return self._bypass_cache(route, (raw_key, *rest), len(raw_key), (raw_key,))
 
-    def _bypass_cache(
-        self, route: Route, operation: Any, size: int, keys: Iterable[bytes]
-    ) -> Awaitable[Any]:
-        if self._view.cache_ttl == 0:
-            return self._driver.submit(route, operation, size)
-        return self._submit_and_forget(route, operation, size, keys)
-
-    async def _submit_and_forget(
+    async def _bypass_cache(
         self, route: Route, operation: Any, size: int, keys: Iterable[bytes]
     ) -> Any:
         try:
             return await self._driver.submit(route, operation, size)
         finally:
-            for raw_key in keys:
-                self._cache.forget((self._view.cache_scope, raw_key))
+            # Decided now: the table may have been replaced by a cached one meanwhile.
+            if self._view.cache_ttl != 0:
+                for raw_key in keys:
+                    self._cache.forget((self._view.cache_scope, raw_key))
 
     def _cached(self, raw_key: bytes) -> Cached | None:
         return self._cache.fresh((self._view.cache_scope, raw_key), self._driver.now())

@@ -33,7 +33,7 @@ def resolve(url: str | None, token: str | None = None) -> Endpoint:
     """With no URL, reads KVSTORE_URL and then the local cluster's file."""
     if url is None:
         url = os.environ.get("KVSTORE_URL") or local_cluster_url(DEFAULT_DIRECTORY)
-    parts = _URL.fullmatch(url.strip())
+    parts = _URL.fullmatch(url.strip()) if isinstance(url, str) else None
     if not parts:
         raise Invalid("the URL must look like kvstore://TOKEN@HOST:PORT,HOST:PORT")
     if parts["options"] not in (None, "", "discover=true", "discover=false"):
@@ -48,7 +48,7 @@ def resolve(url: str | None, token: str | None = None) -> Endpoint:
 def check_token(token: str | None) -> str:
     if not token:
         raise Unauthenticated("a token is required: kvstore://TOKEN@HOST:PORT")
-    if not _TOKEN.fullmatch(token):
+    if not isinstance(token, str) or not _TOKEN.fullmatch(token):
         raise Unauthenticated("the token is malformed")
     return token
 

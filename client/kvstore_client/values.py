@@ -19,6 +19,14 @@ _PARSERS: dict[int, Callable[[str], Any]] = {
     _DATE: date.fromisoformat,
     _DATETIME: datetime.fromisoformat,
 }
+# The base class's own methods, since a subclass may print itself in another form.
+_WRITERS: tuple[tuple[type, int, Callable[[Any], str]], ...] = (
+    (datetime, _DATETIME, datetime.isoformat),
+    (date, _DATE, date.isoformat),
+    (Decimal, _DECIMAL, Decimal.__str__),
+    (UUID, _UUID, UUID.__str__),
+)
+_CONTAINERS = (dict, list, tuple)
 _SCALARS = frozenset({str, bytes, int, float, bool, type(None)})
 
 # A Packer's buffer is costly to allocate, and one in use must not be shared between threads.
@@ -58,41 +66,45 @@ def decode_value(encoded: bytes) -> Any:
 def _check_shape(value: Any) -> None:
     """Walks a level at a time, counting, so that cycles and shared parts cannot run away."""
     level = [value]
-    least_bytes = 0
-    for _ in range(MAX_NESTING + 1):
+    depth = least_bytes = 0
+    while level:
         below: list[Any] = []
         for item in level:
-            if isinstance(item, dict):
-                if not _SCALARS.issuperset(map(type, item)):
-                    _check_map_keys(item)
-                children: Any = item.values()
-            elif isinstance(item, msgpack.ExtType):
+            if isinstance(item, msgpack.ExtType):
                 raise Invalid("a msgpack ExtType cannot be stored: it could not be read back")
-            elif isinstance(item, list | tuple):
+            if not isinstance(item, _CONTAINERS):
+                least_bytes += _least_bytes(item)
+            elif depth == MAX_NESTING:
+                raise Invalid(
+                    "the value is nested too deeply or contains itself; "
+                    f"the nesting limit is {MAX_NESTING} levels"
+                )
+            elif (least_bytes := least_bytes + len(item)) <= MAX_VALUE_BYTES:
                 children = item
-            else:
-                least_bytes += len(item) if isinstance(item, str | bytes) else 0
-                continue
-            least_bytes += len(children)
+                if isinstance(item, dict):
+                    if not _SCALARS.issuperset(map(type, item)):
+                        _check_map_keys(item)
+                    children = [*item, *item.values()]
+                for child in children:
+                    kind = type(child)
+                    if kind is str or kind is bytes:
+                        least_bytes += len(child)
+                    elif kind not in _SCALARS:
+                        below.append(child)
             if least_bytes > MAX_VALUE_BYTES:
-                break
-            for child in children:
-                kind = type(child)
-                if kind is str or kind is bytes:
-                    least_bytes += len(child)
-                elif kind not in _SCALARS:
-                    below.append(child)
-        if least_bytes > MAX_VALUE_BYTES:
-            raise _too_large(f"at least {least_bytes} bytes")
-        if not below:
-            return
-        level = below
-    raise Invalid(f"the value is nested too deeply; the nesting limit is {MAX_NESTING} levels")
+                raise _too_large(f"at least {least_bytes} bytes, or contains itself")
+        level, depth = below, depth + 1
+
+
+def _least_bytes(leaf: Any) -> int:
+    if isinstance(leaf, Decimal):
+        return len(Decimal.__str__(leaf))
+    return len(leaf) if isinstance(leaf, str | bytes | bytearray | memoryview) else 0
 
 
 def _check_map_keys(mapping: dict[Any, Any]) -> None:
     for key in mapping:
-        if isinstance(key, tuple | dict | list):
+        if isinstance(key, _CONTAINERS):
             raise Invalid(f"a {type(key).__name__} as a dict key could not be read back")
 
 
@@ -101,11 +113,9 @@ def _too_large(size: str) -> TooLarge:
 
 
 def _to_extension(value: Any) -> msgpack.ExtType:
-    if isinstance(value, date):
-        code = _DATETIME if isinstance(value, datetime) else _DATE
-        return msgpack.ExtType(code, value.isoformat().encode())
-    if isinstance(value, Decimal | UUID):
-        return msgpack.ExtType(_UUID if isinstance(value, UUID) else _DECIMAL, str(value).encode())
+    for kind, code, to_text in _WRITERS:
+        if isinstance(value, kind):
+            return msgpack.ExtType(code, to_text(value).encode())
     if isinstance(value, int):
         raise ValueError("an int must fit in 64 bits; use Decimal for larger ones")
     raise ValueError(

@@ -7,10 +7,17 @@ from typing import Any, NamedTuple, Protocol
 
 from kvstore_client.errors import KVStoreError, OutcomeUnknown, Unavailable
 
-_observing = threading.Lock()
-os.register_at_fork(
-    before=_observing.acquire, after_in_parent=_observing.release, after_in_child=_observing.release
-)
+
+def fork_safe_lock() -> threading.Lock:
+    """A lock that no thread holds at a fork. It lives as long as the process."""
+    lock = threading.Lock()
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+    )
+    return lock
+
+
+_observing = fork_safe_lock()
 
 
 @dataclass(frozen=True)
@@ -31,8 +38,6 @@ class TableInfo:
 class TableView:
     """All that one client knows of one table. Threads share it, so fields are only replaced."""
 
-    __slots__ = ("cache_scope", "cache_ttl", "clock_offset", "info", "name", "seen")
-
     def __init__(self, name: str) -> None:
         self.name = name
         self.info: TableInfo | None = None
@@ -43,6 +48,8 @@ class TableView:
         self.seen: dict[int, int] = {}
         # The answering node's clock minus ours, to turn an expiry into a remaining time.
         self.clock_offset = 0.0
+        # Set once the client may forget this view. What it has seen lives on there.
+        self.heir: TableView | None = None
 
     def describe(self, info: TableInfo | None) -> None:
         if self.info is not None and info != self.info:
@@ -57,6 +64,8 @@ class TableView:
                 if position > seen.get(origin, 0):
                     seen[origin] = position
             self.seen = seen
+        if self.heir is not None:
+            self.heir.observe(positions)
 
 
 class Route(NamedTuple):
@@ -133,6 +142,11 @@ class Batch:
         if table is None:
             return not self.route.any_node
         return table.info is not None and table.info.uses_leader
+
+    @property
+    def abandoned(self) -> bool:
+        """Whether every caller has been cancelled."""
+        return self.waiters[0].done() and all(waiter.done() for waiter in self.waiters)
 
     def lose_attempt(self) -> None:
         """The attempt in flight will never be answered."""

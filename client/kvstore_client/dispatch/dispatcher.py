@@ -5,6 +5,7 @@ sequence number, which the cluster deduplicates. Otherwise its caller gets `Outc
 """
 
 import math
+from collections import OrderedDict
 from typing import Any
 
 from kvstore_client import wire
@@ -29,7 +30,7 @@ class Dispatcher:
         self._unsent: list[Batch] = []
         # Waiting for a connection or for a retry's delay, and for a number in the session.
         self._parked: list[Batch] = []
-        self._unnumbered: dict[Batch, None] = {}
+        self._unnumbered: OrderedDict[Batch, None] = OrderedDict()
         self._session: Session | None = None
         self._opening: _SessionOpening | None = None
         self._alarm_at = math.inf
@@ -59,7 +60,8 @@ class Dispatcher:
             link.close("the client is closed")
         for batch in [*self._unsent, *self._parked, *self._unnumbered]:
             batch.fail(Unavailable("the client is closed"))
-        self._filling, self._unsent, self._parked, self._unnumbered = {}, [], [], {}
+        self._filling, self._unsent, self._parked = {}, [], []
+        self._unnumbered.clear()
 
     # Sending
 
@@ -72,7 +74,7 @@ class Dispatcher:
     def _send(self, batch: Batch) -> None:
         now = self._host.now()
         route, needs_leader = batch.route, batch.needs_leader
-        if now >= batch.deadline:
+        if now >= batch.deadline or batch.abandoned:
             batch.time_out()
             return
         self._wake_by(min(batch.deadline, now + PING_AFTER_SECONDS))
@@ -81,7 +83,9 @@ class Dispatcher:
         if batch.in_doubt and table_id != batch.table_id:
             batch.fail(TableNotFound("the table was dropped meanwhile"))
             return
-        if route.writes and needs_leader and batch.session is None and not self._number(batch):
+        if not needs_leader:
+            batch.leave_session()  # the table was replaced by one that does not deduplicate
+        elif route.writes and batch.session is None and not self._number(batch):
             self._unnumbered[batch] = None
             return
         address = self._directory.leader if needs_leader else self._directory.home
@@ -112,7 +116,7 @@ class Dispatcher:
         delay = 0 if prompt else min(max((now - batch.started_at) / 10, 0.005), 0.5)
         batch.retry_at = now + delay
         self._parked.append(batch)
-        self._wake_by(batch.retry_at)
+        self._wake_by(min(batch.retry_at, batch.deadline))
 
     # Sessions
 
@@ -138,16 +142,14 @@ class Dispatcher:
         while self._unnumbered and (
             self._has_room(self._session) if self._session else self._opening is None
         ):
-            batch = next(iter(self._unnumbered))
-            del self._unnumbered[batch]
-            self._send(batch)
+            self._send(self._unnumbered.popitem(last=False)[0])
 
     def on_session(self, opened: int | BaseException) -> None:
         self._opening = None
         if isinstance(opened, int):
             self._session = Session(opened)
         elif isinstance(opened, KVStoreError) and not isinstance(opened, Unavailable):
-            refused, self._unnumbered = self._unnumbered, {}
+            refused, self._unnumbered = self._unnumbered, OrderedDict()
             for batch in refused:
                 batch.fail(opened)
 
@@ -233,11 +235,12 @@ class Dispatcher:
         # Timers may round down, and an alarm that finds nothing due would spin.
         now = max(self._host.now(), self._alarm_at)
         self._alarm_at = math.inf
-        self._expire(now)
+        # Before expiry, or calls with short deadlines would never find a node out as silent.
         if now >= self._pulse_at:
             self._pulse_at = now + PING_AFTER_SECONDS / 2
             for link in list(self._links.values()):
                 link.check_pulse(now)
+        self._expire(now)
         due = [batch for batch in self._parked if batch.retry_at <= now]
         self._parked = [batch for batch in self._parked if batch.retry_at > now]
         for batch in due:

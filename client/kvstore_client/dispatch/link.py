@@ -105,4 +105,7 @@ class Link:
 def _decode(body: bytes) -> list[Any]:
     request_id, hint, outcome = msgpack.unpackb(body, strict_map_key=False)
     refusal, results, failures, table, seen, now_ms = outcome
+    # A reply that broke the dispatcher half way would leave its callers without a deadline.
+    if not (type(request_id) is type(now_ms) is int and type(results) is type(failures) is list):
+        raise wire.ProtocolError("a reply of the wrong shape")
     return [request_id, hint, refusal, results, failures, table, seen, now_ms]

@@ -1,6 +1,7 @@
 """The asyncio driver. Calls made in one turn of the loop travel as one batch."""
 
 import asyncio
+import os
 import random
 import time
 from collections.abc import Awaitable, Callable
@@ -24,6 +25,7 @@ class EventLoopDriver:
         self._alarm: asyncio.TimerHandle | None = None
         self._connecting: set[asyncio.Task[None]] = set()
         self._closed = False
+        self._pid = os.getpid()
 
     def submit(self, route: Route, operation: Any, size_bytes: int) -> Awaitable[Any]:
         loop = asyncio.get_running_loop()
@@ -38,7 +40,11 @@ class EventLoopDriver:
 
     def close(self) -> None:
         self._closed = True
-        if self._loop is None or self._loop.is_closed():
+        self._leave_loop()
+
+    def _leave_loop(self) -> None:
+        # After a fork the old loop's connections are the parent's, and must not be touched.
+        if self._loop is None or self._loop.is_closed() or self._pid != os.getpid():
             return
         self._dispatcher.close()
         for pending in [self._alarm, *self._connecting]:
@@ -46,12 +52,13 @@ class EventLoopDriver:
                 pending.cancel()
 
     def _move_to(self, loop: asyncio.AbstractEventLoop) -> None:
-        """Connections belong to a loop, so a later `asyncio.run` starts afresh."""
+        """Connections belong to a loop, so a later `asyncio.run` or a fork starts afresh."""
         if self._closed:
             raise Unavailable("the client is closed")
-        if self._loop is not None and self._loop.is_running():
+        if self._loop is not None and self._loop.is_running() and self._pid == os.getpid():
             raise Invalid("this AsyncClient belongs to another running event loop")
-        self._loop = loop
+        self._leave_loop()
+        self._loop, self._pid, self._alarm, self._connecting = loop, os.getpid(), None, set()
         self._dispatcher = Dispatcher(self._endpoint, self)
 
     # The dispatcher's host

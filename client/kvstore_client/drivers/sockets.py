@@ -1,15 +1,18 @@
 """The blocking driver, for threads, greenlets and forked processes.
 
 Each call borrows a dispatcher with sockets of its own and runs it until the answer comes. There
-is no background thread, and nothing in use is shared. The coroutines here never suspend.
+is no background reader, and nothing in use is shared. The coroutines here never suspend.
 """
 
 import contextlib
+import ipaddress
 import math
 import os
+import queue
 import random
 import select
 import socket
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -143,13 +146,47 @@ class _Runner:
         self._ready.append(lambda: self._connect(link))
 
     def _connect(self, link: Link) -> None:
-        seconds = min(_CONNECT_SECONDS, max(self._deadline - self.now(), 0.001))
         try:
-            stream = socket.create_connection(split_address(link.address), seconds)
+            stream = _dial(*split_address(link.address), self._deadline)
         except (OSError, UnicodeError) as error:
             link.close(f"cannot connect ({error})")
         else:
             link.opened(_Connection(stream, link, self.connections))
+
+
+def _dial(host: str, port: int, deadline: float) -> socket.socket:
+    failure: OSError = TimeoutError("timed out")
+    for address in _look_up(host, deadline):
+        seconds = min(_CONNECT_SECONDS, deadline - time.monotonic())
+        if seconds > 0:
+            try:
+                return socket.create_connection((address, port), seconds)
+            except OSError as error:
+                failure = error
+    raise failure
+
+
+def _look_up(host: str, deadline: float) -> list[str]:
+    """The system's resolver takes no timeout, so it runs on a thread that can be left behind."""
+    with contextlib.suppress(ValueError):
+        return [str(ipaddress.ip_address(host))]
+    answers: queue.Queue[list[str] | Exception] = queue.Queue()
+
+    def ask() -> None:
+        try:
+            found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+            answers.put([str(address[0]) for *_, address in found])
+        except (OSError, UnicodeError) as error:
+            answers.put(error)
+
+    threading.Thread(target=ask, daemon=True).start()
+    try:
+        answer = answers.get(timeout=max(deadline - time.monotonic(), 0))
+    except queue.Empty:
+        raise TimeoutError("the name did not resolve in time") from None
+    if isinstance(answer, Exception):
+        raise answer
+    return answer
 
 
 class _Connection:
