@@ -106,15 +106,10 @@ def _find_overlap(zones: Iterable[Zone]) -> Violation | None:
 
 
 def _overlap(held: Zone, intruder: Zone) -> Violation:
-    if held.first is _START:
-        why = f"{intruder.first} had finished before it began"
-    elif intruder.first is intruder.last:
-        why = f"between {held.first} and its start came {intruder.first}"
-    else:
-        why = (
-            f"it began after {intruder.first} had finished, and that value is the newer, "
-            f"since {intruder.last} began after {held.first} had finished"
-        )
+    why = f"{intruder.first} had finished before this {held.last.f} began"
+    if held.first is not _START:
+        newer = "" if intruder.last is intruder.first else f"is newer, as {intruder.last} "
+        why += f", and {newer}began after {held.first} had finished"
     message = f"{held.last} is stale: {why}."
     witnesses = held.writer, held.first, held.last, intruder.first, intruder.last
     return _violation("stale-read", message, *witnesses)
