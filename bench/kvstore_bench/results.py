@@ -1,0 +1,73 @@
+"""What a row measured, and how it stands against its target."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Self
+
+
+@dataclass(frozen=True)
+class Sample:
+    figure: float
+    """Correct answers a second, or seconds taken."""
+    p50_ms: float | None = None
+    p99_ms: float | None = None
+    errors: int = 0
+    first_error: str | None = None
+    elections: int = 0
+    """Terms that passed though no node was killed."""
+
+    @classmethod
+    def summary(cls, runs: Sequence[Self]) -> Self:
+        """Medians, except that faults add up: one bad run must not vanish."""
+        return cls(
+            statistics.median(run.figure for run in runs),
+            _median([run.p50_ms for run in runs]),
+            _median([run.p99_ms for run in runs]),
+            sum(run.errors for run in runs),
+            next((run.first_error for run in runs if run.first_error), None),
+            sum(run.elections for run in runs),
+        )
+
+
+@dataclass(frozen=True)
+class Result:
+    row: str
+    title: str
+    unit: Literal["/s", "s"]
+    target: float | None
+    """How many times better than the peer or, with no peer, the most seconds."""
+    ours: Sample
+    peer: Sample | None = None
+    peer_name: str | None = None
+    runs: dict[str, list[Sample]] = field(default_factory=dict)
+
+    @property
+    def ratio(self) -> float | None:
+        """Above 1, kvstore is the better."""
+        if self.peer is None or not self.peer.figure or not self.ours.figure:
+            return None
+        ratio = self.ours.figure / self.peer.figure
+        return ratio if self.unit == "/s" else 1 / ratio
+
+    @property
+    def errors(self) -> int:
+        return self.ours.errors + (self.peer.errors if self.peer else 0)
+
+    @property
+    def shortfalls(self) -> list[str]:
+        """Why the target is not met. Errors on either side void the comparison."""
+        ours, peer = self.ours, self.peer
+        checks = {"errors": self.errors > 0, "needless election": ours.elections > 0}
+        if peer is None:
+            checks["time"] = self.target is not None and ours.figure > self.target
+        else:
+            checks["ratio"] = (self.ratio or 0) < (self.target or 0)
+            if ours.p99_ms is not None and peer.p99_ms is not None:
+                checks["p99"] = ours.p99_ms >= peer.p99_ms
+        return [name for name, failed in checks.items() if failed]
+
+
+def _median(figures: list[float | None]) -> float | None:
+    known = [figure for figure in figures if figure is not None]
+    return statistics.median(known) if known else None

@@ -1,0 +1,137 @@
+"""The rows and their targets. A new row is a line in ROWS; a new peer is a module in systems/."""
+
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Literal, Protocol
+
+import uvloop
+
+from kvstore_bench import checker
+from kvstore_bench.load import ClosedLoop, Dataset, Failover
+from kvstore_bench.results import Result, Sample
+from kvstore_bench.systems import BenchError, System
+from kvstore_bench.systems.etcd import Etcd
+from kvstore_bench.systems.ours import KVStore
+from kvstore_bench.wrk import Wrk
+
+
+@dataclass(frozen=True)
+class Method:
+    seconds: float
+    runs: int
+    keys: int
+    directory: Path | None = None
+
+
+class Workload(Protocol):
+    def missing(self) -> list[str]: ...
+    async def run(self, system: System, data: Dataset, seconds: float) -> Sample: ...
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One workload on kvstore and on a peer in turn, each a new cluster filled with the keys."""
+
+    name: str
+    title: str
+    workload: Workload
+    target: float
+    unit: Literal["/s", "s"] = "/s"
+    peer: type[System] = Etcd
+
+    def missing(self) -> list[str]:
+        return self.peer.missing() + self.workload.missing()
+
+    def measure(self, method: Method) -> Result:
+        with ExitStack() as stack:
+            systems: list[System] = []
+            for kind in KVStore, self.peer:
+                folder = tempfile.TemporaryDirectory(prefix="kvstore-bench-", dir=method.directory)
+                systems.append(system := kind(Path(stack.enter_context(folder))))
+                stack.callback(system.stop)
+                system.start()
+            runs = uvloop.run(self._alternate(systems, method))
+        ours, peer = map(Sample.summary, runs.values())
+        return Result(
+            self.name, self.title, self.unit, self.target, ours, peer, self.peer.name, runs
+        )
+
+    async def _alternate(self, systems: list[System], method: Method) -> dict[str, list[Sample]]:
+        sides = [(system, Dataset(method.keys)) for system in systems]
+        for system, data in sides:
+            async with system.connect(system.leader().node) as connection:
+                await data.fill(connection)
+        runs: dict[str, list[Sample]] = {system.name: [] for system in systems}
+        for system, data in sides * method.runs:
+            term = system.leader().term
+            sample = await self.workload.run(system, data, method.seconds)
+            if not isinstance(self.workload, Failover):
+                sample = replace(sample, elections=system.leader().term - term)
+            runs[system.name].append(sample)
+        return runs
+
+
+@dataclass(frozen=True)
+class Check:
+    """The whole `kvstore check` process on one generated history."""
+
+    name: str
+    case: checker.Case
+    target: float | None
+
+    @property
+    def title(self) -> str:
+        return self.case.name
+
+    def missing(self) -> list[str]:
+        return []
+
+    def measure(self, method: Method) -> Result:
+        (timed,) = checker.measure([self.case], method.runs)
+        return Result(self.name, self.title, "s", self.target, Sample(timed.seconds))
+
+
+Row = Comparison | Check
+
+ROWS: tuple[Row, ...] = (
+    # First, since the checker's harness forks, which is unsafe once gRPC has started its threads.
+    Check("check-unique", checker.CASES[0], 3),
+    Check("check-stale", checker.CASES[1], 3),
+    Check("check-repeats", checker.CASES[2], 3),
+    Check("check-cas", checker.CASES[3], 0.6),
+    Check("check-keys", checker.CASES[4], 1.2),
+    Check("check-lists", checker.CASES[5], None),
+    Comparison("put-1", "Strong put, 1 in flight", ClosedLoop("put", 1), 1.5),
+    Comparison("put-64", "Strong put, 64 in flight", ClosedLoop("put", 64), 5),
+    Comparison("put-256", "Strong put, 256 in flight", ClosedLoop("put", 256), 6),
+    Comparison("get-1", "Strong get, 1 in flight", ClosedLoop("get", 1), 3),
+    Comparison("get-64", "Strong get, 64 in flight", ClosedLoop("get", 64), 10),
+    Comparison("get-256", "Strong get, 256 in flight", ClosedLoop("get", 256), 10),
+    Comparison("connections-put", "Strong put, 64 connections", ClosedLoop("put", 64, 64), 2),
+    Comparison("connections-get", "Strong get, 64 connections", ClosedLoop("get", 64, 64), 2),
+    Comparison("http-put", "HTTP put under wrk -c64", Wrk("put", 64), 2),
+    Comparison("http-get", "HTTP get under wrk -c64", Wrk("get", 64), 2),
+    Comparison("failover", "Writes resume after kill -9 of the leader", Failover(), 4, "s"),
+)
+
+
+def select(patterns: Sequence[str]) -> list[Row]:
+    """Each pattern is a row's name, its first word, or a glob. None at all means every row."""
+
+    def matches(row: Row, pattern: str) -> bool:
+        return fnmatchcase(row.name, pattern) or row.name.startswith(f"{pattern}-")
+
+    for pattern in patterns:
+        if not any(matches(row, pattern) for row in ROWS):
+            names = ", ".join(row.name for row in ROWS)
+            raise BenchError(f"no row matches {pattern!r}; the rows are {names}")
+    return [row for row in ROWS if any(matches(row, pattern) for pattern in patterns or ["*"])]
+
+
+def require_installed(rows: Sequence[Row]) -> None:
+    if missing := dict.fromkeys(need for row in rows for need in row.missing()):
+        raise BenchError(f"these rows need {' and '.join(missing)}")

@@ -1,0 +1,73 @@
+"""kvstore, with its default settings and one strong table."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import ClassVar
+
+from kvstore.launcher import LocalCluster
+from kvstore_bench.systems import (
+    CALL_SECONDS,
+    NODES,
+    Connection,
+    HttpPlan,
+    Leader,
+    Operation,
+    http_request,
+)
+from kvstore_client import AsyncClient, Client
+
+_NAMESPACE = "bench"
+_TABLE = f"{_NAMESPACE}.strong"
+_BYTES = "application/octet-stream"
+
+
+class KVStore:
+    name: ClassVar[str] = "kvstore"
+
+    def __init__(self, directory: Path) -> None:
+        self._cluster = LocalCluster.create(directory, NODES)
+        self._token = ""
+
+    @staticmethod
+    def missing() -> list[str]:
+        return []
+
+    def start(self) -> None:
+        self._cluster.start()
+        if not self._token:
+            with Client(self._cluster.url) as admin:
+                self._token = admin.create_namespace(_NAMESPACE)
+                admin.create_table(_TABLE)
+
+    def stop(self) -> None:
+        self._cluster.stop()
+
+    def leader(self) -> Leader:
+        name = self._cluster.leader()
+        with Client(self._cluster.node_url(name)) as client:
+            return Leader(self._cluster.ids.index(name), client.status()["term"])
+
+    def kill(self, node: int) -> None:
+        self._cluster.kill(self._cluster.ids[node])
+
+    @asynccontextmanager
+    async def connect(self, node: int) -> AsyncIterator[Connection]:
+        url = self._cluster.node_url(self._cluster.ids[node], self._token)
+        async with AsyncClient(url, timeout=CALL_SECONDS) as client:
+            table = client.table(_TABLE)
+            yield Connection(table.put, table.get)
+
+    def http_plan(self, node: int, operation: Operation, values: Mapping[str, bytes]) -> HttpPlan:
+        address = self._cluster.nodes[node].http.removeprefix("http://")
+
+        def request(key: str, body: bytes, header: str) -> bytes:
+            line = f"{operation.upper()} /v1/kv/{_TABLE}/{key}"
+            token = f"Authorization: Bearer {self._token}"
+            return http_request(line, address, body, token, f"{header}: {_BYTES}")
+
+        if operation == "put":
+            puts = [request(key, value, "Content-Type") for key, value in values.items()]
+            return HttpPlan(address, puts, "revision", [b"revision"])
+        gets = [request(key, b"", "Accept") for key in values]
+        return HttpPlan(address, gets, ".*", list(values.values()))
