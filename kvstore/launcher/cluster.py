@@ -146,8 +146,8 @@ class LocalCluster:
     def start(self, *node_ids: str, wait_for_leader: bool = True) -> list[str]:
         """Starts those of the nodes (by default, all) that are not running, and returns their ids.
 
-        It returns once they listen and know the leader, unless a partition or the lack of a
-        majority rules that out. If it fails, it stops what it started.
+        It returns once they listen and know the leader, unless a network fault or the lack of a
+        majority may rule that out. If it fails, it stops what it started.
         """
         wanted = [self._process(name) for name in dict.fromkeys(node_ids or self.ids)]
         started: list[Process] = []
@@ -259,8 +259,8 @@ class LocalCluster:
         return 2 * count > len(self.ids)
 
     def _can_elect(self) -> bool:
-        partitioned = self.chaos and self.network.faults().cut
-        return self._is_majority(len(self.running())) and not partitioned
+        hindered = self.chaos and self.network.faults().may_prevent_election
+        return self._is_majority(len(self.running())) and not hindered
 
     def _await_service(self, started: Sequence[Process]) -> None:
         def serves() -> bool:

@@ -20,6 +20,7 @@ APPLIED_FILE = "faults.json"
 MOST_DELAY_MS = 60_000
 
 _CONFIRM_SECONDS = 30.0
+_HARMLESS_DELAY_MS = 250
 
 Link = tuple[str, str]
 """From the node that sends to the node that receives."""
@@ -32,6 +33,11 @@ class Faults(msgspec.Struct):
     """By sender, then receiver. A message is held for half of it."""
     reset: set[Link] = set()
     """The links whose connections this version closes."""
+
+    @property
+    def may_prevent_election(self) -> bool:
+        delays = (each for row in self.round_trip_ms.values() for each in row.values())
+        return bool(self.cut) or max(delays, default=0) > _HARMLESS_DELAY_MS
 
     def delay_seconds(self, link: Link) -> float:
         return self.round_trip_ms.get(link[0], {}).get(link[1], 0) / 2000
