@@ -12,7 +12,6 @@ import sys
 import time
 from functools import partial
 from importlib import import_module
-from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -20,7 +19,7 @@ import uvloop
 
 from kvstore.node import Node
 from kvstore.ports import Damaged, StorageError, World
-from kvstore.replication.plugin import ModeClass
+from kvstore.replication.registry import installed_modes
 from kvstore.runtime.clients import ClientProtocol, in_process_client
 from kvstore.runtime.config import NodeConfig
 from kvstore.runtime.disk import DiskVolume, claim_data_directory
@@ -44,10 +43,6 @@ class _LoopClock:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.call_soon = loop.call_soon
         self.call_later = loop.call_later
-
-
-def installed_modes() -> dict[str, ModeClass]:
-    return {point.name: point.load() for point in entry_points(group="kvstore.modes")}
 
 
 def serve(config: NodeConfig) -> NoReturn:

@@ -49,6 +49,7 @@ class SegmentFiles:
         self._manifest = Manifest()
         self._last_number = 0
         self._offset = 0
+        self._last_record: tuple[Segment, int, int, bytes] | None = None
 
     def recover(self) -> Recovery:
         """Changes nothing on disk."""
@@ -67,14 +68,20 @@ class SegmentFiles:
             if end:
                 segment.end, segment.size = end, len(data)
                 self._manifest.segments.append(segment)
+                mark, payload = recovery.records[-1]
+                self._last_record = (segment, end - _HEADER.size - len(payload), mark, payload)
             if recovery.health:
                 break
         return recovery
 
     def start(self, note: bytes) -> None:
         """Drops what could not be read, in the same step that saves the owner's verdict on it."""
-        for segment in self._manifest.segments[-1:]:
-            self._volume.sync(segment.name)  # a killed process leaves records in the page cache
+        if self._last_record is not None:
+            # It may be in the page cache alone, even marked clean there after a failed sync.
+            segment, offset, mark, payload = self._last_record
+            self._volume.write(segment.name, offset, _record(segment, offset, mark, payload))
+            self._volume.sync(segment.name)
+            self._last_record = None
         self.save_note(note)
         keep = {segment.name for segment in self._manifest.segments}
         for name in self._volume.names():

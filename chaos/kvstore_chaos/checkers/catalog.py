@@ -10,6 +10,7 @@ from kvstore_chaos.checkers.linearizability.checker import check_linearizable
 from kvstore_chaos.checkers.linearizability.model import Model
 from kvstore_chaos.checkers.models.bank import check_bank
 from kvstore_chaos.checkers.models.counter import check_counter
+from kvstore_chaos.checkers.models.expiry import check_expiry
 from kvstore_chaos.checkers.models.grow_set import check_set
 from kvstore_chaos.checkers.models.kv import KeyValue
 from kvstore_chaos.checkers.models.multi_register import MultiRegister
@@ -35,6 +36,7 @@ MODELS: dict[str, Checker] = {
     "bank": check_bank,
     "counter": check_counter,
     "set": check_set,
+    "expiry": check_expiry,
     "eventual": check_eventual,
 }
 

@@ -47,9 +47,12 @@ class Recorder:
         """The outcome is unknown. The process may go on under the same number."""
         self._complete(process, "info", _INVOKED, fields)
 
-    def start_fault(self, name: str, detail: Any = None) -> None:
-        """Faults that overlap need different names, such as `kill n1` and `kill n2`."""
-        self._record(NEMESIS, "info", f"start-{name}", None, detail, {})
+    def start_fault(self, name: str, detail: Any = None) -> dict[str, Any]:
+        """Faults that overlap need different names, such as `kill n1` and `kill n2`.
+
+        Returns the line, whose `value` can be set once the detail is known.
+        """
+        return self._record(NEMESIS, "info", f"start-{name}", None, detail, {})
 
     def stop_fault(self, name: str | None = None) -> None:
         """Ends the named fault, or all of them."""

@@ -1,0 +1,149 @@
+"""A simulated cluster, and the controls that faults have over it."""
+
+import asyncio
+from collections.abc import Mapping
+from random import Random
+
+from kvstore.node import Node
+from kvstore.replication.plugin import ModeClass
+from kvstore.settings import Settings, Tuning
+from kvstore_chaos.faults.base import Harm, Link
+from kvstore_chaos.simulator.damage import damage
+from kvstore_chaos.simulator.invariants import RaftInvariants
+from kvstore_chaos.simulator.loop import VirtualLoop
+from kvstore_chaos.simulator.machine import Machine
+from kvstore_chaos.simulator.network import Network, SimulatedDriver
+from kvstore_client import AsyncClient, wire
+
+ADMIN_TOKEN = "simulated-admin"
+
+
+class SimulatedCluster:
+    def __init__(
+        self,
+        loop: VirtualLoop,
+        random: Random,
+        size: int,
+        modes: Mapping[str, ModeClass],
+        tuning: Tuning,
+    ) -> None:
+        self.loop = loop
+        self.nodes = [f"n{number}" for number in range(1, size + 1)]
+        self.minority = random.sample(self.nodes, (size - 1) // 2)
+        self.invariants = RaftInvariants()
+        self.machines: dict[str, Machine] = {}
+        self.network = Network(loop, random, self.machines)
+        self._elections: list[asyncio.Future[str]] = []
+        addresses = {node: node for node in self.nodes}
+        for node in self.nodes:
+            settings = Settings(node, addresses, wire.hash_token(ADMIN_TOKEN), tuning)
+            self.machines[node] = Machine(settings, modes, loop, random, self)
+            # Staggered, so that the nodes do not tick in step.
+            loop.at(random.uniform(0, 0.05), self.machines[node].start)
+
+    def client(
+        self, token: str = ADMIN_TOKEN, node: str | None = None, timeout: float = 10.0
+    ) -> AsyncClient:
+        """Tied to one node if it is named."""
+        everyone = self.network.random.sample(self.nodes, len(self.nodes))
+        hosts = f"{node}?discover=false" if node else ",".join(everyone)
+        return AsyncClient(
+            f"kvstore://{token}@{hosts}",
+            timeout=timeout,
+            driver=lambda endpoint: SimulatedDriver(endpoint, self.network),
+        )
+
+    def running(self) -> list[Node]:
+        return [machine.node for machine in self.machines.values() if machine.node is not None]
+
+    # What machines report
+
+    def send(self, sender: str, receiver: str, message: bytes) -> None:
+        self.invariants.on_message(sender, receiver, message)
+        self.network.send(sender, receiver, message)
+
+    def on_event(self, machine: Machine, node: Node) -> None:
+        if self.invariants.on_event(machine.id, node):
+            waiting, self._elections = self._elections, []
+            for election in waiting:
+                if not election.done():
+                    election.set_result(machine.id)
+
+    def on_stopped(self, machine: Machine, power_lost: bool) -> None:
+        if not power_lost:  # a host without power sends no resets
+            self.network.reset_streams(machine.id)
+            self.network.report_down(machine.id)
+
+    # Controls
+
+    async def leader(self) -> str | None:
+        leading = [node for node in self.running() if node.strong.raft.leadership]
+        latest = max(leading, key=lambda node: node.strong.raft.term, default=None)
+        return None if latest is None else latest.settings.node_id
+
+    async def next_leader(self) -> str:
+        election: asyncio.Future[str] = self.loop.create_future()
+        self._elections.append(election)
+        return await election
+
+    async def block(self, links: list[Link]) -> None:
+        self.network.block(links)
+
+    async def delay(self, round_trip_ms: float) -> None:
+        self.network.added_seconds = round_trip_ms / 2000
+
+    def mistreat_messages(self, loss: float, repetition: float, reordering: float) -> None:
+        network = self.network
+        network.loss, network.repetition, network.reordering = loss, repetition, reordering
+
+    async def reset_connections(self, node: str) -> None:
+        self.network.reset_streams(node)
+
+    async def pause(self, node: str) -> None:
+        self.machines[node].pause()
+
+    async def resume(self, node: str) -> None:
+        self.machines[node].resume()
+
+    async def kill(self, nodes: list[str]) -> None:
+        for node in nodes:
+            self.machines[node].stop(power_lost=False)
+
+    def cut_power(self, node: str, after_disk_operations: int = 0) -> None:
+        if after_disk_operations:
+            self.machines[node].disk.operations_until_power_cut = after_disk_operations
+        else:
+            self.machines[node].stop(power_lost=True)
+
+    async def restart(self, nodes: list[str]) -> None:
+        for node in nodes:
+            if not self.machines[node].powered:
+                self.network.reset_streams(node)
+            self.machines[node].start()
+
+    async def shift_clock(self, node: str, seconds: float) -> None:
+        self.machines[node].clock_shift = seconds
+
+    def set_disk(self, node: str, state: str) -> None:
+        self.machines[node].disk.state = state
+
+    async def kill_and_damage(self, node: str, harm: Harm, random: Random) -> str:
+        machine = self.machines[node]
+        was_running = machine.node is not None
+        volumes = ["strong-0", *(["eventual"] if self._eventual_data_is_safe(machine) else [])]
+        machine.stop(power_lost=False)
+        if not was_running:  # it has not yet recovered from the last fault
+            return f"{node}: nothing"
+        name = random.choice(volumes)
+        harmed = damage(machine.disk.volumes[name], harm, random, latent=name != "eventual")
+        return f"{node}: {name}/{harmed}"
+
+    def _eventual_data_is_safe(self, machine: Machine) -> bool:
+        if machine.node is None:
+            return False
+        own = machine.node.modes["eventual"].status()["vector"]
+        sound = [node for node in self.running() if node.settings.node_id not in self.minority]
+        vectors = [node.modes["eventual"].status()["vector"] for node in sound]
+        return all(
+            any(vector.get(origin, 0) >= last for vector in vectors) for origin, last in own.items()
+        )

@@ -1,0 +1,36 @@
+"""Harming one file of a stopped machine."""
+
+from random import Random
+
+from kvstore.storage.manifest import COPIES
+from kvstore_chaos.faults.base import Harm
+from kvstore_chaos.simulator.disk import SimulatedVolume
+
+
+def damage(volume: SimulatedVolume, harm: Harm, random: Random, latent: bool) -> str:
+    """Returns the file's name. Latent damage to an engine is found by some later read."""
+    names = [name for name in volume.names() if name not in COPIES]
+    # One copy of the manifest may go, unless a crash has already torn the other.
+    copies = [volume.files[name] for name in COPIES]
+    if all(file.cached == file.durable == copies[0].cached for file in copies):
+        names += COPIES
+    name = random.choice(names)
+    if name in volume.engines:
+        engine = volume.engines[name]
+        if harm == "truncate":
+            engine.forget_everything()
+        else:
+            engine.reads_until_damage = random.choice((0, random.randint(1, 200))) * latent
+        return name
+
+    file = volume.files[name]
+    content, used = file.cached, max(len(file.cached.rstrip(b"\0")), 1)
+    if harm == "truncate" or not content:
+        del content[random.randrange(used) :]
+    elif harm == "flip":
+        content[random.randrange(used)] ^= 1 << random.randrange(8)
+    else:
+        start = max(used - random.randint(1, 100), 0)
+        content[start:used] = random.randbytes(used - start)
+    file.durable, file.unsynced = bytearray(content), []
+    return name

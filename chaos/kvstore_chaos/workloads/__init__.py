@@ -1,0 +1,20 @@
+"""What clients do while faults happen, and which checker judges it.
+
+A workload is plain asyncio code over the public client, so the same one runs against real
+processes and in the simulator. To add one, write a `Workload` and list it here.
+"""
+
+from kvstore_chaos.workloads.base import Stage, Workload
+from kvstore_chaos.workloads.counter import Counter
+from kvstore_chaos.workloads.eventual import Eventual
+from kvstore_chaos.workloads.expiry import Expiry
+from kvstore_chaos.workloads.grow_set import GrowSet
+from kvstore_chaos.workloads.multi_register import MultiRegister
+from kvstore_chaos.workloads.register import Register
+
+WORKLOADS: dict[str, type[Workload]] = {
+    workload.name: workload
+    for workload in (Register, MultiRegister, Counter, GrowSet, Expiry, Eventual)
+}
+
+__all__ = ["WORKLOADS", "Stage", "Workload"]

@@ -1,0 +1,219 @@
+"""Whole simulated clusters, one story a test."""
+
+import pytest
+
+from kvstore.ports import StorageError
+from kvstore_client import OutcomeUnknown, Unavailable
+from tests.simulator.story import CRAMPED
+
+
+def fill(story, count, table=None):
+    for number in range(count):
+        story.do((table or story.strong).put(f"k{number}", number))
+
+
+@pytest.mark.parametrize("size", [1, 3, 5])
+def test_acknowledged_writes_survive_a_power_cut_of_every_node(make_story, size):
+    story = make_story(size=size, tuning=CRAMPED).with_tables()
+    for number in range(25):
+        revision = story.do(story.strong.put("k", number))
+        story.cut_power(*story.nodes)
+        story.restart(*story.nodes)
+        entry = story.do(story.table("strong", None).entry("k"))
+        assert (entry.value, entry.revision) == (number, revision)
+
+
+def test_the_minority_refuses_and_the_majority_goes_on(story):
+    old, other, _ = story.roles()
+    minority = story.table("strong", old, timeout=3)
+    story.do(minority.put("k", "before"))
+    story.isolate(old)
+
+    with pytest.raises(OutcomeUnknown):
+        story.do(minority.put("k", "in doubt"))
+    with pytest.raises(Unavailable, match="majority"):
+        story.do(minority.put("k", "refused"))
+    with pytest.raises(Unavailable):
+        story.do(minority.get("k"))
+    story.do(story.table("strong", other).put("k", "after"))
+    story.heal()
+    assert story.do(minority.get("k")) == "after"
+
+
+def test_a_paused_leader_serves_no_stale_read(story):
+    old, other, _ = story.roles()
+    reader = story.table("strong", old)
+    story.do(reader.put("k", "old"))
+    story.machines[old].pause()
+    story.isolate(old)
+    story.do(story.table("strong", other).put("k", "new"))
+
+    read = story.begin(reader.get("k"))
+    story.wait(0.01)
+    story.machines[old].resume()
+    story.wait(0.5)
+    assert not read.done()
+    story.heal()
+    assert story.do(read) == "new"
+
+
+@pytest.mark.parametrize("both_ways", [True, False])
+def test_a_follower_that_cannot_hear_the_leader_disturbs_nobody(story, both_ways):
+    leader, deaf, _ = story.roles()
+    term = story.node(leader).strong.raft.term
+    story.cluster.network.block([(leader, deaf), (deaf, leader)][: 1 + both_ways])
+    writer = story.table("strong", leader, timeout=0.2)
+    for _ in range(20):
+        story.do(writer.incr("n"))
+        story.wait(0.5)
+    story.heal()
+    story.until_equal()
+    assert [node.strong.raft.term for node in story.cluster.running()] == [term] * 3
+
+
+def test_a_leader_that_cannot_hear_gives_way(story):
+    leader, *others = story.roles()
+    story.cluster.network.block([(other, leader) for other in others])
+    assert story.do(story.table("strong", others[0]).put("k", 1))
+    assert story.node(leader).strong.raft.role != "leader"
+
+
+def test_a_killed_leader_is_replaced_without_waiting_for_a_timeout(story):
+    leader, *_ = story.roles()
+    story.do(story.strong.put("k", 1))
+    story.kill(leader)
+    killed_at = story.loop.now
+    story.do(story.strong.put("k", 2))
+    assert story.loop.now - killed_at < 0.3  # simulated time
+
+
+def test_a_retry_through_a_failover_applies_once(story):
+    leader, *_ = story.roles()
+    story.do(story.strong.incr("n"))
+    story.do(story.cluster.delay(100))
+    call = story.begin(story.strong.incr("n"))
+    story.wait(0.08)  # the followers have the entry, and the leader has not yet heard so
+    story.kill(leader)
+    assert story.do(call) == 2
+    assert story.do(story.strong.get("n")) == 2
+
+
+def test_a_node_that_was_down_through_a_trim_catches_up_by_snapshot(make_story):
+    story = make_story(tuning=CRAMPED).with_tables()
+    *_, absent = story.roles()
+    story.kill(absent)
+    fill(story, 100)
+    story.restart(absent)
+    story.until_equal()
+    assert story.node(absent).strong.replica.snapshots_installed == 1
+
+
+def test_a_snapshot_replaces_a_longer_log_of_a_dead_term(make_story):
+    story = make_story(tuning=CRAMPED).with_tables()
+    old, other, _ = story.roles()
+    doomed = story.table("strong", old, timeout=0.01)
+    story.do(story.table("strong", old).put("k", 0))
+    story.isolate(old)
+    for _ in range(60):
+        story.node(old).strong.raft.propose(b"\x90")
+    with pytest.raises((OutcomeUnknown, Unavailable)):
+        story.do(doomed.put("lost", 1))
+    fill(story, 30, story.table("strong", other))
+    story.wait(0.2)
+    assert story.node(old).strong.log.last > story.node(other).strong.log.last
+
+    story.heal()
+    story.until_equal()
+    fill(story, 3)
+    story.until_equal()
+    assert story.node(old).strong.replica.snapshots_installed == 1
+
+
+@pytest.mark.parametrize("operations", range(1, 40, 2))
+def test_a_power_cut_between_any_two_disk_writes_of_a_catch_up_is_harmless(make_story, operations):
+    story = make_story(tuning=CRAMPED, seed=operations).with_tables()
+    *_, absent = story.roles()
+    story.kill(absent)
+    fill(story, 20)
+    story.cluster.cut_power(absent, after_disk_operations=operations)
+    story.restart(absent)
+    while story.machines[absent].powered:
+        story.do(story.strong.incr("n"))
+    story.restart(absent)
+    story.until_equal()
+
+
+def test_revisions_never_go_back_when_the_latest_key_is_deleted_and_the_log_trimmed(make_story):
+    story = make_story(size=1, tuning=CRAMPED).with_tables()
+    fill(story, 40)
+    deleted_at = story.do(story.strong.delete("k39"))
+    story.cut_power("n1")
+    story.restart("n1")
+    assert story.node("n1").strong.log.base > 0
+    assert story.do(story.strong.put("k39", 0)) > deleted_at
+
+
+def flip_a_bit_in_the_log(story, node):
+    files = story.machines[node].disk.volumes["strong-0"].files
+    file = files[min(name for name in files if name.endswith(".log"))]
+    file.cached[30] ^= 1
+    file.durable[30] ^= 1
+
+
+def test_a_node_that_lost_acknowledged_entries_elects_nobody_until_repaired(story):
+    leader, damaged, behind = story.roles()
+    story.isolate(behind)
+    story.do(story.table("strong", leader).put("k", "on two disks"))
+    story.kill(leader, damaged)
+    flip_a_bit_in_the_log(story, damaged)
+    story.heal()
+    story.restart(damaged)
+
+    with pytest.raises(Unavailable):
+        story.do(story.strong.get("k"))
+    story.restart(leader)
+    assert story.do(story.strong.get("k")) == "on two disks"
+    story.until(lambda: story.node(damaged).strong.status()["log"] == "sound")
+    story.kill(story.roles()[0])
+    assert story.do(story.strong.get("k")) == "on two disks"
+
+
+def test_a_damaged_engine_is_refilled_from_the_leader(make_story):
+    story = make_story(tuning=CRAMPED).with_tables()
+    *_, damaged = story.roles()
+    fill(story, 50)
+    story.kill(damaged)
+    for engine in story.machines[damaged].disk.volumes["strong-0"].engines.values():
+        engine.reads_until_damage = 0
+    story.restart(damaged)
+    assert story.node(damaged).strong.status()["log"] == "damaged"
+    story.until_equal()
+
+
+def test_a_lone_node_with_a_damaged_log_refuses_to_start_and_changes_nothing(make_story):
+    story = make_story(size=1).with_tables()
+    story.kill("n1")
+    flip_a_bit_in_the_log(story, "n1")
+    files = story.machines["n1"].disk.volumes["strong-0"].files
+    before = {name: bytes(file.cached) for name, file in files.items()}
+    with pytest.raises(StorageError, match=r"damaged.*no peer"):
+        story.restart("n1")
+    assert {name: bytes(file.cached) for name, file in files.items()} == before
+
+
+def test_a_failed_sync_stops_the_node_and_is_never_acknowledged(make_story):
+    story = make_story(size=1).with_tables()
+    machine, table = story.machines["n1"], story.table("strong", "n1", timeout=0.1)
+    story.do(table.put("n", 0))
+    life, acknowledged = machine.life, 0
+    machine.disk.state = "failing"
+    with pytest.raises(OutcomeUnknown):
+        while True:
+            acknowledged = story.do(table.incr("n"))
+    assert machine.life > life
+
+    machine.disk.state = "sound"
+    in_cache = story.do(story.strong.get("n"))
+    story.cut_power("n1")
+    story.restart("n1")
+    assert story.do(story.strong.get("n")) == in_cache >= acknowledged

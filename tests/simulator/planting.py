@@ -1,0 +1,53 @@
+"""Plants a bug by rewriting one function's source, for the length of one test."""
+
+import inspect
+import textwrap
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from kvstore_chaos.simulator.run import Scenario, simulate
+
+MOST_SEEDS = 400
+
+
+@dataclass
+class Bug:
+    name: str
+    owner: Any
+    function: str
+    correct: str
+    planted: str
+    caught_as: set[str]
+    """The violations that rightly describe it. A mere crash of the planted code is not one."""
+    workload: str
+    faults: str
+    nodes: int = 3
+
+    def plant(self, monkeypatch):
+        original = getattr(self.owner, self.function)
+        source = textwrap.dedent(inspect.getsource(original))
+        assert source.count(self.correct) == 1, "the code has changed; plant this bug afresh"
+        scope = {}
+        exec(source.replace(self.correct, self.planted), original.__globals__, scope)
+        monkeypatch.setattr(self.owner, self.function, scope[self.function])
+
+    def hunt(self):
+        """The first scenario that the harness fails for the right reason."""
+        faults = tuple(filter(None, self.faults.split(",")))
+        others = Counter()
+        for seed in range(MOST_SEEDS):
+            scenario = Scenario.of(seed, self.nodes, self.workload, faults=faults)
+            names = {found.name for found in simulate(scenario).verdict.violations}
+            if names & self.caught_as:
+                return scenario
+            others.update(names)
+            assert others.total() < 20, f"it shows only as {dict(others)}"
+        raise AssertionError(f"{MOST_SEEDS} seeds did not catch the bug, but found {dict(others)}")
+
+    def check(self, monkeypatch):
+        with monkeypatch.context() as patch:
+            self.plant(patch)
+            scenario = self.hunt()
+        verdict = simulate(scenario).verdict
+        assert verdict.valid, f"the seed fails without the bug too: {verdict.reason}"

@@ -1,0 +1,165 @@
+"""A harness that passes everything proves nothing. Each of these bugs must be caught."""
+
+import pytest
+
+from kvstore.api.forwarding import Forwarder
+from kvstore.replication.eventual.mode import EventualMode
+from kvstore.replication.eventual.replica import Replica as EventualReplica
+from kvstore.replication.eventual.shipping import Shipper
+from kvstore.replication.strong.cluster_time import ClusterTime
+from kvstore.replication.strong.election import Campaign
+from kvstore.replication.strong.leader import Leader
+from kvstore.replication.strong.raft import Raft
+from kvstore.replication.strong.reads import ReadRounds
+from kvstore.replication.strong.replica import Replica
+from kvstore.state import deduplication
+from kvstore.storage.segments import SegmentFiles
+from kvstore_client.cache import Cache
+from kvstore_client.dispatch.batch import Batch
+from tests.simulator.planting import Bug
+
+LOST_COMMIT = {"leader-incomplete", "logs-differ", "lost-element", "commit-unsafe"}
+STALE = {"stale-read", "not-linearizable"}
+
+BUGS = [
+    Bug(
+        "the log is never synced",
+        *(SegmentFiles, "append", "self._volume.sync(segment.name)", "pass"),
+        caught_as={"lost-write", "resurrection"},
+        workload="eventual",
+        faults="blackout",
+        nodes=1,
+    ),
+    Bug(
+        "a lone leader acknowledges before its sync",
+        *(Raft, "propose", "log.sync(", "self._commit_through(log.last); log.sync("),
+        caught_as=LOST_COMMIT,
+        workload="set",
+        faults="power",
+        nodes=1,
+    ),
+    Bug(
+        "a follower acknowledges before its sync",
+        *(Raft, "_acknowledge", "min(self._matched, self._log.durable)", "self._matched"),
+        caught_as=LOST_COMMIT,
+        workload="set",
+        faults="blackout,kill-all,slow-disk",
+    ),
+    Bug(
+        "a read skips the leadership check",
+        *(ReadRounds, "confirm", "self._unasked.append(done)", "done(True)"),
+        caught_as=STALE,
+        workload="register",
+        faults="pause,leader",
+    ),
+    Bug(
+        "a new leader reads before it has committed an entry",
+        *(ReadRounds, "_release", "self._open and ", ""),
+        caught_as=STALE,
+        workload="register",
+        faults="kill,kill-all,slow-disk",
+    ),
+    Bug(
+        "an old term's entry is committed by counting copies",
+        *(Leader, "committed", "index >= self.first_index", "True"),
+        caught_as=LOST_COMMIT,
+        workload="set",
+        faults="depose,lossy",
+    ),
+    Bug(
+        "a vote is not saved",
+        *(Raft, "_on_request_vote", "self._log.save_promises()", "pass"),
+        caught_as={"forgotten-vote", "double-vote", "two-leaders"},
+        workload="register",
+        faults="kill,kill-all",
+    ),
+    Bug(
+        "a voter ignores the candidate's log",
+        *(Raft, "_on_request_vote", "< (self._log.last_term, self._log.last)", "is None"),
+        caught_as=LOST_COMMIT,
+        workload="set",
+        faults="kill,kill-all,leader",
+    ),
+    Bug(
+        "a damaged node's vote counts",
+        *(Campaign, "count", "healths.count(Health.SOUND)", "len(healths)"),
+        caught_as=LOST_COMMIT,
+        workload="set",
+        faults="truncated-file,bit-flip,majority,leader",
+    ),
+    Bug(
+        "the log is trimmed before the engine has flushed",
+        *(Replica, "count_applied", "store.engine.flush(flushed)", "flushed()"),
+        caught_as={"no-progress"},
+        workload="set",
+        faults="kill-all",
+    ),
+    Bug(
+        "retries are not deduplicated",
+        *(deduplication, "once_per_session", "once.sequence in session.outcomes", "False"),
+        caught_as={"count-too-high"},
+        workload="counter",
+        faults="reset,delay",
+    ),
+    Bug(
+        "the client calls a write in doubt refused",
+        *(Batch, "fail", "if self.in_doubt:", "if False:"),
+        caught_as={"unexpected-element"},
+        workload="set",
+        faults="pause,leader,delay",
+    ),
+    Bug(
+        "a forwarding node calls a lost request refused",
+        *(Forwarder, "on_leader_change", "Outcome.in_doubt", "Outcome.retry"),
+        caught_as={"unexpected-element"},
+        workload="set",
+        faults="one-way,leader,delay",
+    ),
+    Bug(
+        "a new leader trusts the fastest wall clock",
+        *(ClusterTime, "lead", "[-majority]", "[-1]"),
+        caught_as={"expired-early"},
+        workload="expiry",
+        faults="clock-jump,kill,kill-all,leader",
+    ),
+    Bug(
+        "a tombstone is dropped at once",
+        *(EventualReplica, "_merge", "put(key, row)", "put(key, row if row[32:] else b'')"),
+        caught_as={"resurrection"},
+        workload="eventual",
+        faults="majority",
+    ),
+    Bug(
+        "the last write to arrive wins",
+        *(EventualReplica, "_merge", "rows.rank(stored) > (stamp, origin)", "False"),
+        caught_as={"divergence"},
+        workload="eventual",
+        faults="majority",
+    ),
+    Bug(
+        "a replica takes records after a gap",
+        *(Shipper, "_on_shipment", "if known >= 0 else []", "if known >= 0 else shipment.records"),
+        caught_as={"divergence", "lost-write"},
+        workload="eventual",
+        faults="lossy",
+    ),
+    Bug(
+        "a node answers a client that has seen more than it has",
+        *(EventualMode, "_can_serve", "batch.request.seen or {}", "{}"),
+        caught_as={"read-your-writes", "monotonic-reads"},
+        workload="eventual",
+        faults="majority,kill,reset",
+    ),
+    Bug(
+        "a write leaves the client's cache as it was",
+        *(Cache, "forget", "if key in self._entries:", "if False:"),
+        caught_as={"read-your-writes"},
+        workload="eventual",
+        faults="",
+    ),
+]
+
+
+@pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.name)
+def test_the_simulator_catches(bug, monkeypatch):
+    bug.check(monkeypatch)

@@ -1,0 +1,55 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from kvstore.replication.strong.reads import ReadRounds
+from kvstore_chaos.simulator import campaign
+from kvstore_chaos.simulator.run import Scenario, simulate
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_seed_passes(seed):
+    verdict = simulate(Scenario.of(seed)).verdict
+    assert verdict.valid, verdict.reason
+
+
+def test_a_seed_replays_identically_in_another_process():
+    seeds = range(4)
+    script = (
+        "from kvstore_chaos.simulator.run import Scenario, simulate\n"
+        f"for seed in reversed({seeds}): print(simulate(Scenario.of(seed)).fingerprint)"
+    )
+    environment = os.environ | {"PYTHONHASHSEED": "12345"}
+    elsewhere = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    here = [simulate(Scenario.of(seed)).fingerprint for seed in reversed(seeds)]
+    assert elsewhere.split() == here
+    assert len(set(here)) == len(here)
+
+
+def test_a_failure_prints_the_command_that_replays_it(monkeypatch, capsys, tmp_path):
+    def crash(self):
+        raise ZeroDivisionError("planted")
+
+    monkeypatch.setattr(ReadRounds, "open", crash)
+    choices = campaign.Choices.parse(3, None, "register", "kill")
+    assert campaign.replay(7, choices, tmp_path, verbose=False) == 1
+    output = capsys.readouterr().out
+    assert "ZeroDivisionError: planted" in output
+    assert "kvstore sim --seed 7 --nodes 3 --workload register --faults kill" in output
+    assert (tmp_path / "report.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("choices", "cause"),
+    [
+        ((None, None, "regster", None), "no workload 'regster'"),
+        ((None, None, None, "kill,flood"), "no fault 'flood'"),
+        ((None, "eventual", "counter-of-sheep", None), "no workload"),
+        ((None, "eventual", "register", None), "mode 'eventual'"),
+    ],
+)
+def test_a_bad_choice_is_named(choices, cause):
+    with pytest.raises(ValueError, match=cause):
+        campaign.Choices.parse(*choices)

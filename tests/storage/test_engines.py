@@ -1,0 +1,97 @@
+"""One contract for RocksDB and for the simulator's engine, and the store over both."""
+
+from random import Random
+
+import pytest
+
+from kvstore.ports import Damaged
+from kvstore.settings import Tuning
+from kvstore.storage.rocks import RocksEngine
+from kvstore.storage.store import EVERYTHING, Store
+from kvstore_chaos.simulator.disk import Disk
+
+
+def at_once(job, done):
+    job()
+    done()
+
+
+@pytest.fixture(params=["rocksdb", "simulated"])
+def engine(request, tmp_path):
+    if request.param == "rocksdb":
+        engine = RocksEngine(tmp_path, at_once)
+    else:
+        disk = Disk(Random(0), lambda: 0.0, lambda seconds, callback: callback())
+        engine = disk.volume("v").open_engine("e")
+    yield engine
+    engine.close(lambda: None)
+
+
+def test_a_scan_shows_the_moment_at_which_it_was_opened(engine):
+    engine.write({b"a": b"1", b"b": b"2"})
+    rows = engine.scan(*EVERYTHING)
+    engine.write({b"a": b"", b"b": b"changed", b"c": b"new"})
+    assert list(rows) == [(b"a", b"1"), (b"b", b"2")]
+
+
+def test_a_dropped_range_includes_its_start_and_the_same_batchs_rows(engine):
+    engine.write({b"a": b"1", b"b": b"2"})
+    engine.write({b"bb": b"3", b"c": b"4"}, [(b"b", b"c")])
+    assert [key for key, _ in engine.scan(*EVERYTHING)] == [b"a", b"c"]
+
+
+def test_the_store_behaves_as_a_sorted_dict(engine):
+    random, model = Random(1), {}
+    store = Store(engine, Tuning(cache_bytes=3000))
+
+    def some_key():
+        return b"k" + bytes(random.choices(b"\0ab\xfe", k=random.randint(0, 3)))
+
+    for _ in range(4000):
+        key, choice = some_key(), random.random()
+        if choice < 0.3:
+            model[key] = random.randbytes(random.randint(1, 9))
+            store.put(key, model[key])
+        elif choice < 0.45:
+            model.pop(key, None)
+            store.delete(key)
+        elif choice < 0.5:
+            store.commit(b"position")
+        elif choice < 0.6:
+            high, reverse = some_key(), random.random() < 0.5
+            expected = sorted(
+                (pair for pair in model.items() if key <= pair[0] < high), reverse=reverse
+            )
+            assert list(store.scan(key, high, reverse)) == expected
+        else:
+            assert store.get(key) == model.get(key)
+
+
+def test_changes_reach_the_engine_only_with_their_position(engine):
+    store = Store(engine, Tuning(write_back_rows=1))
+    store.put(b"k", b"v")
+    assert list(store.scan(b"k", b"l")) == [(b"k", b"v")]
+    assert (engine.get(b"k"), store.position()) == (None, None)
+    store.commit(b"7")
+    assert (engine.get(b"k"), store.position()) == (b"v", b"7")
+
+
+@pytest.mark.parametrize("how", ["scan", "get"])
+def test_a_flipped_bit_in_rocksdb_is_an_error_and_is_remembered(tmp_path, how):
+    random = Random(0)
+    rows = {b"%06d" % number: random.randbytes(100) for number in range(5000)}
+    engine = RocksEngine(tmp_path, at_once)
+    engine.write(rows)
+    engine.flush(lambda: None)
+    engine.close(lambda: None)
+    (path,) = tmp_path.glob("*.sst")
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+    engine = RocksEngine(tmp_path, at_once)
+    with pytest.raises(Damaged):
+        list(engine.scan(*EVERYTHING) if how == "scan" else map(engine.get, rows))
+    engine.close(lambda: None)
+    with pytest.raises(Damaged):
+        RocksEngine(tmp_path, at_once)
