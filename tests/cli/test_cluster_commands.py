@@ -8,6 +8,7 @@ from kvstore.cli.exits import Exit
 from kvstore.launcher import LocalCluster
 from kvstore.launcher.ports import HOST, reserve_ports
 from kvstore.launcher.processes import holds_within
+from kvstore.launcher.survey import leader_among
 from tests.cli.commands import complaint, is_alive, kvstore, launch
 
 
@@ -72,7 +73,7 @@ def test_faults_show_in_status_which_needs_no_quorum(run, make_cluster):
     here = ("--dir", cluster.directory)
 
     def status(code=0):
-        return json.loads(run("status", "--json", *here, code=code).out)
+        return json.loads(run("status", "--json", "--timeout", 2, *here, code=code).out)
 
     for bad in (["n1", "n9"], ["n1", "n1,n2"], ["n1,n2,n3"]):
         run("fault", "partition", *bad, *here, code=Exit.BAD_INPUT)
@@ -88,8 +89,10 @@ def test_faults_show_in_status_which_needs_no_quorum(run, make_cluster):
     run("fault", "kill", "n1", *here)
     run("fault", "pause", "n1", *here, code=Exit.FAILED)
     run("fault", "pause", "n2", *here)
-    assert holds_within(30, lambda: status()["leader"] is None)
-    assert [node["state"] for node in status()["nodes"]] == ["down", "unreachable", "up"]
+    assert holds_within(30, lambda: leader_among(cluster.statuses()) is None)
+    report = status()
+    assert report["leader"] is None
+    assert [node["state"] for node in report["nodes"]] == ["down", "unreachable", "up"]
 
     run("fault", "heal", *here)
     run("up", "--detach", *here)
