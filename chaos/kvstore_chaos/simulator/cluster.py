@@ -56,6 +56,15 @@ class SimulatedCluster:
     def running(self) -> list[Node]:
         return [machine.node for machine in self.machines.values() if machine.node is not None]
 
+    def reveal_damage(self) -> None:
+        """Has each node come upon any latent damage now, as some read of its own would."""
+        for machine in self.machines.values():
+            for volume in machine.disk.volumes.values():
+                for engine in list(volume.engines.values()):
+                    if engine.reads_until_damage:
+                        engine.reads_until_damage = 1
+                        machine.run(machine.life, engine.get, b"")
+
     # What machines report
 
     def send(self, sender: str, receiver: str, message: bytes) -> None:

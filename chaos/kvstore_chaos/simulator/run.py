@@ -119,6 +119,7 @@ async def _run(
 ) -> str | None:
     """Returns how the healed replicas still differ, if they do."""
     await conduct(workload, cluster, plan, random)
+    cluster.reveal_damage()
     await workload.stage.admin.create_namespace("healed")
 
     def difference() -> str | None:

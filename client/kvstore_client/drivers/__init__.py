@@ -1,9 +1,19 @@
 """Drivers give the dispatcher its sockets and its clock."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Coroutine
 from typing import Any, Protocol
 
 from kvstore_client.dispatch.batch import Route
+
+
+class Background(Protocol):
+    """Work that goes on beside the caller's: a task, or a thread."""
+
+    def cancel(self) -> object:
+        """Ends it, with a BaseException from its current or next call or sleep."""
+
+    def done(self) -> bool:
+        """Also true in a forked child, where the work no longer runs."""
 
 
 class Driver(Protocol):
@@ -18,5 +28,8 @@ class Driver(Protocol):
 
     def sleep(self, seconds: float) -> Awaitable[None]: ...
 
+    def spawn(self, work: Coroutine[Any, Any, None]) -> Background:
+        """Runs outside the caller's transaction. `work` must handle its own errors."""
+
     def close(self) -> None:
-        """Fails the calls in progress, and refuses later ones."""
+        """Fails the calls in progress, ends the background work, and refuses later calls."""

@@ -1,10 +1,11 @@
 """The asyncio driver. Calls made in one turn of the loop travel as one batch."""
 
 import asyncio
+import contextvars
 import os
 import random
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, cast
 
 from kvstore_client.dispatch.batch import Route
@@ -23,7 +24,7 @@ class EventLoopDriver:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._dispatcher = Dispatcher(endpoint, self)
         self._alarm: asyncio.TimerHandle | None = None
-        self._connecting: set[asyncio.Task[None]] = set()
+        self._tasks: dict[asyncio.Task[None], None] = {}
         self._closed = False
         self._pid = os.getpid()
 
@@ -38,6 +39,12 @@ class EventLoopDriver:
     def sleep(self, seconds: float) -> Awaitable[None]:
         return asyncio.sleep(seconds)
 
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work, context=contextvars.Context())
+        self._tasks[task] = None
+        task.add_done_callback(self._tasks.pop)
+        return task
+
     def close(self) -> None:
         self._closed = True
         self._leave_loop()
@@ -47,7 +54,7 @@ class EventLoopDriver:
         if self._loop is None or self._loop.is_closed() or self._pid != os.getpid():
             return
         self._dispatcher.close()
-        for pending in [self._alarm, *self._connecting]:
+        for pending in [self._alarm, *self._tasks]:
             if pending is not None:
                 pending.cancel()
 
@@ -58,7 +65,7 @@ class EventLoopDriver:
         if self._loop is not None and self._loop.is_running() and self._pid == os.getpid():
             raise Invalid("this AsyncClient belongs to another running event loop")
         self._leave_loop()
-        self._loop, self._pid, self._alarm, self._connecting = loop, os.getpid(), None, set()
+        self._loop, self._pid, self._alarm, self._tasks = loop, os.getpid(), None, {}
         self._dispatcher = Dispatcher(self._endpoint, self)
 
     # The dispatcher's host
@@ -74,9 +81,7 @@ class EventLoopDriver:
         self._alarm = self._loop.call_later(when - self.now(), callback)
 
     def connect(self, link: Link) -> None:
-        task = asyncio.create_task(_connect(link))
-        self._connecting.add(task)
-        task.add_done_callback(self._connecting.discard)
+        self.spawn(_connect(link))
 
 
 async def _connect(link: Link) -> None:

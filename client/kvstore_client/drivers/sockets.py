@@ -14,12 +14,13 @@ import select
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from kvstore_client.dispatch.batch import Route
 from kvstore_client.dispatch.dispatcher import Dispatcher
 from kvstore_client.dispatch.link import Link
+from kvstore_client.drivers.threads import Worker, pause, stop_if_cancelled
 from kvstore_client.errors import Unavailable
 from kvstore_client.url import Endpoint, split_address
 
@@ -35,6 +36,7 @@ class SocketDriver:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._idle: list[_Runner] = []
+        self._workers: dict[Worker, None] = {}
         self.closed = False
 
     async def submit(self, route: Route, operation: Any, size_bytes: int) -> Any:
@@ -55,10 +57,15 @@ class SocketDriver:
         return answer.result
 
     async def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)
+        pause(seconds)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> Worker:
+        return Worker(work, self._workers)
 
     def close(self) -> None:
         self.closed = True
+        for worker in list(self._workers):
+            worker.cancel()
         self._close_idle(keep=0)
 
     def _borrow(self) -> "_Runner":
@@ -109,6 +116,7 @@ class _Runner:
         self._poll(0)
         self._dispatcher.submit(route, operation, size_bytes, answer)
         while not answer.finished:
+            stop_if_cancelled()
             if self._driver.closed:
                 self._dispatcher.close()
             elif self._ready:
