@@ -5,7 +5,7 @@ request can crash the code that applies it.
 """
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 from msgspec import Meta, Raw, Struct
@@ -51,6 +51,8 @@ class Request(Record):
     once: Once | None = None
     seen: Annotated[dict[Natural, Natural], Meta(max_length=4096)] | None = None
     idempotency_key: IdempotencyKey | None = None
+    read: Literal["linearizable", "session", "local"] | None = None
+    """The router checks it against the mode's levels. None is the mode's default."""
 
 
 class Outcome(Record):

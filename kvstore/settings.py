@@ -22,6 +22,10 @@ class Tuning:
     queue_bytes: int = 64 * MIB
     """How much may wait to be made durable before writes are turned away."""
     cache_bytes: int = 64 * MIB
+    history_bytes: int = 32 * MIB
+    """How much of the recent changes is kept for watchers."""
+    transaction_bytes: int = 64 * MIB
+    """How much one namespace's open transactions may hold, and all snapshots together."""
     write_back_rows: int = 1000
 
 

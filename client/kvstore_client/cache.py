@@ -1,84 +1,124 @@
 """The DNS-like cache of eventual tables: rows and misses, each with an expiry, bounded in bytes.
 
-A fetch takes a ticket before it is sent and may fill the cache only while that ticket stands.
-A write voids the ticket, so a slow reply can never hide the client's own write.
+A fetch is a flight that other readers of the key may join. It fills the cache only if it is still
+the key's flight when it lands. A write cancels that, so a slow reply never hides the client's own
+write.
 """
 
+import math
 import os
 import threading
 import weakref
 from collections import OrderedDict
-from typing import NamedTuple
+from dataclasses import dataclass, field
+
+from kvstore_client.drivers import Driver, Signal
 
 _OVERHEAD_BYTES = 300  # Python's own cost for one cached key
 
 CacheKey = tuple[object, bytes]
 
 
-class Cached(NamedTuple):
-    expires_at: float
-    fetched_at: float
+@dataclass(slots=True)
+class Cached:
     row: bytes | None
+    asked_at: float
+    """The lifetime counts from the question, since the answer may be that old."""
+    expires_at: float
+    in_session: bool = True
+    """False for the answer to a local read, which a session read must not take."""
+    key_expires_at: float = math.inf
+    refreshing_until: float = 0.0
+
+
+@dataclass(slots=True)
+class Flight:
+    asked_at: float
+    in_session: bool
+    passengers: list[Signal] = field(default_factory=list)
+    answer: Cached | None = None
+    error: Exception | None = None
 
 
 class Cache:
     def __init__(self, max_bytes: int) -> None:
-        self._max_bytes = max_bytes
+        self.max_bytes = max_bytes
         self._empty()
         _caches.add(self)
 
     def _empty(self) -> None:
         self._lock = threading.Lock()
-        # Oldest first. A ticket is an entry that has already expired.
-        self._entries: OrderedDict[CacheKey, Cached] = OrderedDict()
+        self._entries: OrderedDict[CacheKey, Cached] = OrderedDict()  # oldest first
+        self._flights: dict[CacheKey, Flight] = {}
+        self._rivals: dict[CacheKey, set[bytes | None]] = {}
+        self.get = self._entries.get
+        """Expired answers stay until they are replaced, forgotten or pushed out."""
         self.size_bytes = 0
 
-    def fresh(self, key: CacheKey, now: float) -> Cached | None:
-        cached = self._entries.get(key)
-        return cached if cached is not None and now < cached.expires_at else None
-
-    def ticket(self, key: CacheKey, now: float) -> Cached:
+    def board(
+        self, key: CacheKey, own: Flight, since: float, driver: Driver
+    ) -> tuple[Flight, Signal | None]:
+        """Joins a fitting flight that left after `since`, or else makes `own` the key's flight."""
         with self._lock:
-            # An expired entry serves as the ticket: concurrent fetches then share it.
-            return self._entries.get(key) or self._store(key, Cached(now, now, None))
+            flight = self._flights.get(key)
+            if (
+                flight is None
+                or flight.asked_at <= since
+                or flight.in_session < own.in_session
+                or key in self._rivals
+            ):
+                self._flights[key] = own
+                self._rivals.pop(key, None)
+                return own, None
+            flight.passengers.append(signal := driver.signal())
+            return flight, signal
 
-    def fill(self, key: CacheKey, ticket: Cached, answer: Cached) -> None:
+    def land(self, key: CacheKey, flight: Flight, keep: bool = True) -> None:
+        """Every flight must land, with or without an answer."""
+        answer = flight.answer if keep else None
         with self._lock:
-            current = self._entries.get(key)
-            if current is ticket:
-                self._remove(key)
-                self._store(key, answer)
-            elif current is not None and (_is_ticket(current) or current.row != answer.row):
-                # The caller has now seen `answer`, and the other one may be older.
-                self._remove(key)
+            if self._flights.get(key) is flight:
+                del self._flights[key]
+                rivals = self._rivals.pop(key, ())
+                if answer is not None:
+                    self._remove(key)
+                    if not rivals or rivals == {answer.row}:
+                        self._store(key, answer)
+            elif answer is not None:
+                # Its readers now see this row, and nothing says whether another one is older.
+                if (cached := self.get(key)) is not None and cached.row != answer.row:
+                    self._remove(key)
+                if key in self._flights:
+                    self._rivals.setdefault(key, set()).add(answer.row)
+        for signal in flight.passengers:
+            signal.set()
 
     def forget(self, key: CacheKey) -> None:
         with self._lock:
             if key in self._entries:
                 self._remove(key)
+            if key in self._flights:
+                del self._flights[key]
+                self._rivals.pop(key, None)
 
     def close(self) -> None:
         """Empties the cache for good."""
         with self._lock:
             self._entries.clear()
-            self._max_bytes = self.size_bytes = 0
+            self.max_bytes = self.size_bytes = 0
 
-    def _store(self, key: CacheKey, cached: Cached) -> Cached:
+    def _store(self, key: CacheKey, cached: Cached) -> None:
         cost = _cost(key, cached)
-        if cost > self._max_bytes:  # it would push out everything else, and then itself
-            return cached
+        if cost > self.max_bytes:  # it would push out everything else, and then itself
+            return
         self._entries[key] = cached
         self.size_bytes += cost
-        while self.size_bytes > self._max_bytes:
+        while self.size_bytes > self.max_bytes:
             self.size_bytes -= _cost(*self._entries.popitem(last=False))
-        return cached
 
     def _remove(self, key: CacheKey) -> None:
-        self.size_bytes -= _cost(key, self._entries.pop(key))
-
-
-def _is_ticket(cached: Cached) -> bool:
-    return cached.expires_at == cached.fetched_at
+        if (cached := self._entries.pop(key, None)) is not None:
+            self.size_bytes -= _cost(key, cached)
 
 
 def _cost(key: CacheKey, cached: Cached) -> int:

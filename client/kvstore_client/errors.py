@@ -63,6 +63,12 @@ class NamespaceNotFound(NotFound):
     code = "namespace_not_found"
 
 
+class LeaseNotFound(NotFound):
+    """The lease has expired or been revoked."""
+
+    code = "lease_not_found"
+
+
 class Conflict(KVStoreError):
     """The stored state ruled the write out. Nothing changed."""
 
@@ -91,6 +97,13 @@ class Aborted(Conflict):
     """A participant of the transaction failed."""
 
     code = "aborted"
+
+
+class Compacted(Conflict):
+    """A watch asked for changes that are no longer kept. Read the keys afresh."""
+
+    code = "compacted"
+    http_status = 410
 
 
 class Throttled(KVStoreError):

@@ -5,9 +5,9 @@ import inspect
 import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypedDict, TypeVar
 
-from kvstore_client import limits
+from kvstore_client import limits, open_transactions, steps
 from kvstore_client.arguments import (
     ANY_REVISION,
     checked_size,
@@ -17,17 +17,28 @@ from kvstore_client.arguments import (
     encode_condition,
     encode_idempotency_key,
     encode_ttl,
-    key_range,
 )
 from kvstore_client.backoff import Backoff
-from kvstore_client.cache import Cache, Cached
+from kvstore_client.cache import Cache
 from kvstore_client.dispatch.batch import Route, TableInfo, TableView
 from kvstore_client.drivers import Driver
 from kvstore_client.errors import ConditionFailed, Contention, Invalid
+from kvstore_client.fetching import Fetcher, Source
 from kvstore_client.limits import check_integer, encode_key
+from kvstore_client.loading import Loader, load_once
+from kvstore_client.mirror import Mirror
 from kvstore_client.models import ModelCodec
+from kvstore_client.paging import PageRequest, pages
+from kvstore_client.sessions import (
+    ReadLevel,
+    advance,
+    check_read_level,
+    decode_session,
+    encode_session,
+)
 from kvstore_client.values import decode_value, encode_value
-from kvstore_client.wire import ROW_HEADER, ROW_HEADER_BYTES
+from kvstore_client.watch import AsyncWatch
+from kvstore_client.wire import LEASED, ROW_HEADER, ROW_HEADER_BYTES
 
 T = TypeVar("T")
 
@@ -37,24 +48,58 @@ class Entry(Generic[T]):
     key: str
     value: T
     revision: int
-    """Rises with every write. Revisions compare within one table."""
+    """Rises with every write, and compares within one table. 0 for a merged counter or set."""
     ttl: float | None = None
     """Seconds until the key expires, if it does."""
     age: float = 0.0
     """Seconds that this answer has spent in the client's cache."""
+    source: Source = "node"
+    """Or "cache" within the table's `cache_ttl`, and "stale" past it."""
+
+
+@dataclass(slots=True)
+class Version(Generic[T]):
+    """One of a key's concurrent values."""
+
+    id: str
+    value: T
+
+
+class TableOptions(TypedDict, total=False):
+    read: ReadLevel | None
+    """The level of reads that name none. Otherwise it is the strongest that the mode offers."""
+    session: str | None
+    """Another client's `session_token()`, which this handle's calls come after."""
+    refresh_ahead: bool
+    """Fetch a cached key again in the background when it is read late in its life."""
+    serve_stale: float | None
+    """Seconds past `cache_ttl` for which an answer is still given while no node answers."""
 
 
 class AsyncTable(Generic[T]):
     def __init__(
-        self, driver: Driver, view: TableView, cache: Cache, timeout: float, model: type[T] | None
+        self,
+        driver: Driver,
+        view: TableView,
+        cache: Cache,
+        timeout: float,
+        model: type[T] | None,
+        *,
+        read: ReadLevel | None = None,
+        session: str | None = None,
+        refresh_ahead: bool = False,
+        serve_stale: float | None = None,
     ) -> None:
         self.name = view.name
         self._driver = driver
         self._view = view
         self._cache = cache
         self._timeout = timeout
-        self._get = Route("get", view, timeout, joins=True)
-        self._put = Route("put", view, timeout, writes=True, joins=True)
+        self._read = check_read_level(read)
+        self._session = decode_session(session)
+        self._fetcher = Fetcher(driver, view, cache, refresh_ahead, serve_stale)
+        self._get = self._read_route("get", None, None)
+        self._put = self._write_route("put", None, None)
         self._encode: Callable[[T], bytes] = encode_value
         self._decode: Callable[[bytes], T] = decode_value
         if model is not None:
@@ -64,35 +109,55 @@ class AsyncTable(Generic[T]):
     # Reads
 
     async def get(
-        self, key: str, default: T | None = None, *, timeout: float | None = None
+        self,
+        key: str,
+        default: T | None = None,
+        *,
+        read: ReadLevel | None = None,
+        timeout: float | None = None,
     ) -> T | None:
         """The key's value, or `default`."""
-        route = self._get if timeout is None else self._route("get", timeout, joins=True)
+        usual = timeout is None and read is None
+        route = self._get if usual else self._read_route("get", read, timeout)
         raw_key = encode_key(key)
         if self._view.cache_ttl == 0:
             row = await self._driver.submit(route, raw_key, len(raw_key))
+        elif cached := self._fetcher.fresh(route, raw_key):
+            row = cached.row
         else:
-            row = (self._cached(raw_key) or await self._fetch(route, raw_key)).row
+            row = (await self._fetcher.fetch(route, raw_key))[0].row
         return default if row is None else self._decode(row[ROW_HEADER_BYTES:])
 
-    async def entry(self, key: str, *, timeout: float | None = None) -> Entry[T] | None:
-        """The key's value with its revision and TTL, or None."""
-        route = self._route("get", timeout, joins=True)
+    async def entry(
+        self, key: str, *, read: ReadLevel | None = None, timeout: float | None = None
+    ) -> Entry[T] | None:
+        """The key's value with its revision, TTL, age and source, or None."""
+        usual = timeout is None and read is None
+        route = self._get if usual else self._read_route("get", read, timeout)
         raw_key = encode_key(key)
-        cached = self._cached(raw_key)
-        age = self._driver.now() - cached.fetched_at if cached else 0.0
-        row = (cached or await self._fetch(route, raw_key)).row
-        return None if row is None else self._entry(key, row, age)
+        if self._view.cache_ttl == 0:
+            row = await self._driver.submit(route, raw_key, len(raw_key))
+            return None if row is None else self._entry(key, row)
+        source: Source = "cache"
+        cached = self._fetcher.fresh(route, raw_key)
+        if cached is None:
+            cached, source = await self._fetcher.fetch(route, raw_key)
+        if cached.row is None:
+            return None
+        age = 0.0 if source == "node" else self._driver.now() - cached.asked_at
+        entry = self._entry(key, cached.row, age)
+        entry.source = source
+        return entry
 
-    async def get_many(self, keys: Iterable[str], *, timeout: float | None = None) -> dict[str, T]:
+    async def get_many(
+        self, keys: Iterable[str], *, read: ReadLevel | None = None, timeout: float | None = None
+    ) -> dict[str, T]:
         """The values of those keys that exist, all as of one moment."""
         if isinstance(keys, str) or not isinstance(keys, Iterable):
             raise Invalid(f"get_many takes a list of keys, not one {type(keys).__name__}")
         names = list(itertools.islice(keys, limits.MAX_KEYS_PER_CALL + 1))
         limits.check_key_count(len(names))
-        raw_keys = [encode_key(key) for key in names]
-        size = checked_size(sum(map(len, raw_keys)), len(raw_keys))
-        rows = await self._bypass_cache(self._route("get_many", timeout), raw_keys, size, raw_keys)
+        rows = await self._rows(self._read_route("get_many", read, timeout), names)
         return {
             key: self._decode(row[ROW_HEADER_BYTES:])
             for key, row in zip(names, rows, strict=True)
@@ -108,34 +173,54 @@ class AsyncTable(Generic[T]):
         after: str | None = None,
         limit: int | None = None,
         reverse: bool = False,
+        read: ReadLevel | None = None,
         timeout: float | None = None,
     ) -> AsyncIterator[Entry[T]]:
         """Entries in key order, with `start <= key < end`, resuming past the key `after`.
 
         Each page is one consistent read with its own deadline.
         """
-        route = self._route("scan", timeout)
-        low, high = key_range(prefix, start, end)
-        cursor = None if after is None else encode_bound(after, "after")
-        remaining = limits.MAX_INTEGER if limit is None else check_integer(limit, "limit", 0)
-        while remaining:
-            if cursor is not None:
-                low, high = (
-                    (low, min(high, cursor)) if reverse else (max(low, cursor + b"\0"), high)
-                )
-            page = (low, high, min(remaining, limits.MAX_BATCH_OPERATIONS), bool(reverse))
-            rows, cursor = await self._driver.submit(route, page, len(low) + len(high))
+        route = self._read_route("scan", read, timeout)
+
+        def fetch(page: PageRequest) -> Awaitable[Any]:
+            return self._driver.submit(route, page, 0)
+
+        async for rows in pages(fetch, prefix, start, end, after, limit, reverse):
             # What is cached may be older than this page, and reads must not go backwards.
             self._view.cache_scope = object()
             for raw_key, row in rows:
                 yield self._entry(raw_key.decode(errors="replace"), row)
-            remaining = 0 if cursor is None else remaining - len(rows)
+
+    def watch(
+        self, prefix: str = "", *, key: str | None = None, after: Any = None
+    ) -> AsyncWatch[T]:
+        """Changes after the position `after`, or else from when it is awaited, entered or read."""
+        if key is not None and prefix:
+            raise Invalid("give only one of prefix and key")
+        if after is not None and not isinstance(after, str | bytes):
+            check_integer(after, "after", 0)
+        subject = encode_bound(prefix, "prefix") if key is None else encode_key(key)
+        return AsyncWatch(self, subject, key is not None, after)
+
+    def mirror(self, prefix: str = "") -> Mirror[T]:
+        """Await it for the prefix as a mapping that a background task keeps current."""
+        return Mirror(self, prefix)
+
+    async def snapshot(self, prefix: str = "") -> tuple[dict[str, T], Any]:
+        """The prefix as of one moment, and the position from which a watch misses nothing."""
+        mirror = Mirror(self, prefix)
+        await mirror.load()
+        return mirror.copy(), mirror.position
 
     async def info(self, *, timeout: float | None = None) -> TableInfo:
         """The table's mode and settings, asked for once and then remembered."""
         while self._view.info is None:
             await self._driver.submit(self._route("get_many", timeout), [], 0)
         return self._view.info
+
+    def session_token(self) -> str:
+        """What the client has written and read in this table, and the session it was given."""
+        return encode_session(advance(self._view.seen.copy(), self._session))
 
     # Writes
 
@@ -149,6 +234,8 @@ class AsyncTable(Generic[T]):
         if_revision: int = ANY_REVISION,
         if_absent: bool = False,
         if_exists: bool = False,
+        lease: steps.HasId | int | None = None,
+        fence: str | None = None,
         idempotency_key: str | None = None,
         timeout: float | None = None,
     ) -> int:
@@ -160,6 +247,9 @@ class AsyncTable(Generic[T]):
                 encode_ttl(ttl, keep_ttl),
                 encode_condition(if_revision, if_absent, if_exists),
             )
+        if lease is not None or fence is not None:
+            step = steps.put_step(*operation, lease=lease)  # type: ignore[misc]
+            return int(await self._write_step(step, fence, timeout, idempotency_key))
         route = self._put
         if timeout is not None or idempotency_key is not None:
             route = self._write_route("put", timeout, idempotency_key)
@@ -195,12 +285,15 @@ class AsyncTable(Generic[T]):
         *,
         if_revision: int = ANY_REVISION,
         if_exists: bool = False,
+        fence: str | None = None,
         idempotency_key: str | None = None,
         timeout: float | None = None,
     ) -> int | None:
         """Returns the deletion's revision, or None if a strong table had no such key."""
         condition = encode_condition(if_revision, False, if_exists)
-        revision: int | None = await self._write("delete", key, timeout, idempotency_key, condition)
+        revision: int | None = await self._write(
+            "delete", key, timeout, idempotency_key, condition, fence=fence
+        )
         return revision
 
     async def incr(
@@ -211,6 +304,7 @@ class AsyncTable(Generic[T]):
         ttl: float | None = None,
         min: int | None = None,
         max: int | None = None,
+        fence: str | None = None,
         idempotency_key: str | None = None,
         timeout: float | None = None,
     ) -> int:
@@ -219,7 +313,9 @@ class AsyncTable(Generic[T]):
         A result outside `min` and `max` raises ConditionFailed and changes nothing.
         """
         arguments = (check_integer(by, "the increment"), encode_ttl(ttl), *encode_bounds(min, max))
-        total: int = await self._write("incr", key, timeout, idempotency_key, *arguments)
+        total: int = await self._write(
+            "incr", key, timeout, idempotency_key, *arguments, fence=fence
+        )
         return total
 
     async def touch(
@@ -249,7 +345,7 @@ class AsyncTable(Generic[T]):
         """
         backoff = Backoff(self._driver, choose_timeout(timeout, self._timeout))
         while True:
-            entry = await self.entry(key, timeout=backoff.remaining())
+            entry = await self.entry(key, read="linearizable", timeout=backoff.remaining())
             # A copy, since `function` may change its argument and may run again.
             changed = function(copy.deepcopy(default) if entry is None else entry.value)
             value = await changed if inspect.isawaitable(changed) else changed
@@ -268,26 +364,122 @@ class AsyncTable(Generic[T]):
             else:
                 return value
 
+    async def get_or_load(
+        self, key: str, loader: Loader[T], *, max_age: float, timeout: float | None = None
+    ) -> T:
+        """The key's value, or else `loader()`, which is stored for `max_age` seconds.
+
+        Readers that find it missing together wait for one of them to load, for up to `timeout`.
+        """
+        limits.check_seconds(max_age, "max_age")
+        entry = await self.entry(key, timeout=timeout)
+        if entry is not None:
+            return entry.value
+        return await load_once(self, key, loader, max_age, choose_timeout(timeout, self._timeout))
+
+    # Values that merge, in eventual tables
+
+    async def add(self, key: str, *members: Any, timeout: float | None = None) -> None:
+        """Adds to a set, which reads as a list. An add wins over a concurrent `discard`."""
+        await self._change_set("add", key, members, timeout)
+
+    async def discard(self, key: str, *members: Any, timeout: float | None = None) -> None:
+        """Takes members out of a set. A set with none left is an absent key."""
+        await self._change_set("discard", key, members, timeout)
+
+    async def versions(
+        self, key: str, *, read: ReadLevel | None = None, timeout: float | None = None
+    ) -> list[Version[T]]:
+        """The key's concurrent values, newest first, in a table with `conflicts="keep"`."""
+        route, raw_key = self._read_route("versions", read, timeout), encode_key(key)
+        found = await self._bypass_cache(route, raw_key, len(raw_key), (raw_key,))
+        return [Version(name, self._decode(value)) for name, value in found]
+
+    async def resolve(
+        self,
+        key: str,
+        value: T,
+        replaces: Iterable[Version[T] | str],
+        *,
+        ttl: float | None = None,
+        timeout: float | None = None,
+    ) -> int:
+        """Stores a value in place of these versions (or their ids), and keeps any other."""
+        if isinstance(replaces, str) or not isinstance(replaces, Iterable):
+            raise Invalid(f"resolve takes a list of versions, not one {type(replaces).__name__}")
+        names = [each.id if isinstance(each, Version) else each for each in replaces]
+        encode_value(names)  # refuses what could not be sent
+        arguments = (self._encode(value), encode_ttl(ttl), names)
+        revision: int = await self._write_alone("resolve", key, timeout, arguments)
+        return revision
+
     # Helpers
 
+    async def _change_set(
+        self, verb: str, key: str, members: tuple[Any, ...], timeout: float | None
+    ) -> None:
+        limits.check_key_count(len(members))
+        encoded = [encode_value(member) for member in members]
+        checked_size(sum(map(len, encoded)), len(encoded))
+        await self._write_alone(verb, key, timeout, (encoded,))
+
+    def _write_alone(
+        self, verb: str, key: str, timeout: float | None, arguments: tuple[Any, ...]
+    ) -> Awaitable[Any]:
+        raw_key = encode_key(key)
+        route = self._write_route(verb, timeout, None)._replace(joins=False)
+        return self._bypass_cache(route, (raw_key, *arguments), len(raw_key), (raw_key,))
+
+    def _read_route(self, verb: str, read: str | None, timeout: float | None) -> Route:
+        route = self._route(verb, timeout, joins=verb == "get")
+        return route._replace(read=check_read_level(read) or self._read)
+
+    async def _rows(self, route: Route, keys: list[str]) -> list[bytes | None]:
+        raw_keys = [encode_key(key) for key in keys]
+        size = checked_size(sum(map(len, raw_keys)), len(raw_keys))
+        rows: list[bytes | None] = await self._bypass_cache(route, raw_keys, size, raw_keys)
+        return rows
+
     def _route(self, verb: str, timeout: float | None, joins: bool = False) -> Route:
-        return Route(verb, self._view, choose_timeout(timeout, self._timeout), joins=joins)
+        seconds = choose_timeout(timeout, self._timeout)
+        return Route(verb, self._view, seconds, joins=joins, session=self._session)
 
     def _write_route(self, verb: str, timeout: float | None, idempotency_key: str | None) -> Route:
         seconds = choose_timeout(timeout, self._timeout)
         raw = encode_idempotency_key(idempotency_key)
-        return Route(verb, self._view, seconds, True, joins=raw is None, idempotency_key=raw)
+        joins, session = raw is None, self._session
+        return Route(verb, self._view, seconds, True, joins, idempotency_key=raw, session=session)
 
     def _write(
-        self, verb: str, key: str, timeout: float | None, idempotency_key: str | None, *rest: Any
+        self,
+        verb: str,
+        key: str,
+        timeout: float | None,
+        idempotency_key: str | None,
+        *rest: Any,
+        fence: str | None = None,
     ) -> Awaitable[Any]:
         raw_key = encode_key(key)
+        if fence is not None:
+            return self._write_step((verb, raw_key, *rest), fence, timeout, idempotency_key)
         route = self._write_route(verb, timeout, idempotency_key)
         return self._bypass_cache(route, (raw_key, *rest), len(raw_key), (raw_key,))
+
+    async def _write_step(
+        self, step: steps.Encoded, fence: str | None, timeout: float | None, key: str | None
+    ) -> Any:
+        named = [(self._view, step)]
+        if fence is not None:
+            check = steps.Check.fence(fence)
+            named.insert(0, (TableView(check.table), check.encode()))
+        seconds = choose_timeout(timeout, self._timeout)
+        return (await steps.apply_steps(self._driver, named, seconds, key)).results[-1]
 
     async def _bypass_cache(
         self, route: Route, operation: Any, size: int, keys: Iterable[bytes]
     ) -> Any:
+        if route.writes and open_transactions.inside.get():
+            open_transactions.refuse_plain_write(self._driver)
         try:
             return await self._driver.submit(route, operation, size)
         finally:
@@ -296,29 +488,9 @@ class AsyncTable(Generic[T]):
                 for raw_key in keys:
                     self._cache.forget((self._view.cache_scope, raw_key))
 
-    def _cached(self, raw_key: bytes) -> Cached | None:
-        return self._cache.fresh((self._view.cache_scope, raw_key), self._driver.now())
-
-    async def _fetch(self, route: Route, raw_key: bytes) -> Cached:
-        view = self._view
-        # The lifetime counts from the question, since the answer may be that old.
-        asked_at = self._driver.now()
-        cache_key = (view.cache_scope, raw_key)
-        ticket = None if view.cache_ttl == 0 else self._cache.ticket(cache_key, asked_at)
-        row = await self._driver.submit(route, raw_key, len(raw_key))
-        expires_at = asked_at + (view.cache_ttl or 0)
-        if row is not None and (expires_ms := ROW_HEADER.unpack_from(row)[1]):
-            expires_at = min(expires_at, expires_ms / 1000 - view.clock_offset)
-        answer = Cached(expires_at, asked_at, row)
-        if ticket is not None:
-            self._cache.fill(cache_key, ticket, answer)
-            if cache_key[0] is not view.cache_scope:
-                self._cache.forget((view.cache_scope, raw_key))
-        return answer
-
     def _entry(self, key: str, row: bytes, age: float = 0.0) -> Entry[T]:
         revision, expires_ms = ROW_HEADER.unpack_from(row)
         ttl = None
-        if expires_ms:
+        if 0 < expires_ms < LEASED:
             ttl = max(expires_ms / 1000 - self._view.clock_offset - self._driver.now(), 0.0)
         return Entry(key, self._decode(row[ROW_HEADER_BYTES:]), revision, ttl, age)

@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 from kvstore_client.dispatch.batch import TableView, fork_safe_lock
 from kvstore_client.limits import check_table_name
+from kvstore_client.sessions import advance
 
 RECENT_VIEWS = 1024
 
@@ -35,6 +36,14 @@ class Views:
                 oldest.heir = self._heir
                 self._heir.observe(oldest.seen)
         return view
+
+    def seen(self) -> dict[int, int]:
+        """How far the client has seen all its tables."""
+        with _opening:
+            seen = self._heir.seen.copy()
+            for view in self._alive.values():
+                advance(seen, view.seen.items())
+        return seen
 
     def forget_tables(self, prefix: str = "") -> None:
         """Drops what is known and cached of the tables whose names start so."""

@@ -14,6 +14,7 @@ _FRAME_HEADER = struct.Struct(">BI")
 # A row is this header (revision, expiry in the node's milliseconds or 0), then the value.
 ROW_HEADER = struct.Struct(">QQ")
 ROW_HEADER_BYTES: Final = 16
+LEASED: Final = 1 << 63  # set in the expiry, the rest of it is a lease's id
 
 # A write's condition is one of these, or the revision that the key must have.
 ALWAYS: Final = 0
@@ -23,6 +24,17 @@ IF_EXISTS: Final = -2
 # A write's TTL is one of these, or milliseconds.
 NO_TTL: Final = 0
 KEEP_TTL: Final = -1
+
+LINEARIZABLE: Final = "linearizable"
+SESSION: Final = "session"
+LOCAL: Final = "local"
+READ_LEVELS: Final = (LINEARIZABLE, SESSION, LOCAL)
+
+# A session's positions are a map of numbers, merged by pointwise maximum. Modes share its keys.
+SEEN_STAMP: Final = 0  # the highest stamp in eventual tables
+SEEN_REVISION: Final = 1  # the revision of the strong tables
+SEEN_CELLS: Final = 2  # 1 once it has met a counter, a set or a kept version in an eventual table
+FIRST_ORIGIN: Final = 256  # from here up, an origin of eventual writes and its last record
 
 # Refusals that the client handles itself, by sending the batch again.
 RETRY: Final = "retry"  # this attempt was certainly not executed

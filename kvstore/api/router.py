@@ -17,6 +17,7 @@ from kvstore.replication.strong.mode import StrongMode
 from kvstore.settings import Settings
 from kvstore.state import machine
 from kvstore.state.administration import CreateTable
+from kvstore.state.atomic import require_strong
 from kvstore.state.catalog import ADMIN, Caller, Table
 from kvstore_client import wire
 from kvstore_client.errors import (
@@ -26,6 +27,11 @@ from kvstore_client.errors import (
     Unauthenticated,
     Unsupported,
 )
+
+_PLAIN_READS = ("get", "get_many", "scan")
+
+# What a grant lets another namespace do.
+_GRANTED_VERBS = frozenset({"get", "get_many", "scan", "watch", "versions"})
 
 
 class Router:
@@ -83,36 +89,67 @@ class Router:
         leadership.reads.confirm(confirmed)
 
     def _on_table(self, request: Request, caller: Caller, reply: Reply, confirmed: bool) -> None:
-        caller.require_reach(request.table)
-        table = self._catalog.table(request.table)
+        table = self._catalog.reachable_table(caller, request.table, request.verb in _GRANTED_VERBS)
         if request.table_id > table.id and not confirmed:
             self._ask_leader(request, reply)  # the client knows a later table of this name
             return
-        if table.uses_leader and self._strong.raft.leadership is None:
+        from_replica = table.uses_leader and self._replica_suffices(request)
+        if table.uses_leader and not from_replica and self._strong.raft.leadership is None:
             self._forwarder.forward(request, reply)
             return
         mode = self._mode(table.mode)
         verb = mode.traits.verbs.get(request.verb)
         if verb is None:
+            if request.verb.startswith("tx_"):
+                require_strong(table)
             reason = mode.traits.refusals.get(request.verb)
             raise Unsupported(reason or f"a table of mode {table.mode} has no {request.verb!r}")
+        if request.read is not None and request.read not in mode.traits.read_levels:
+            reason = mode.traits.refusals.get(request.read)
+            raise Unsupported(reason or f"a table of mode {table.mode} has no {request.read} reads")
+        if table.uses_leader:
+            reply = self._with_revision(reply)
         if request.table_id != table.id:
             reply = _describing(table, reply)
             if verb.writes:  # the client must know what it writes to, to know if it may retry
                 reply(Outcome((wire.WRONG_TABLE_ID, "the table has been replaced")))
                 return
-        mode.execute(_batch(request, caller, table, verb), reply)
+        if from_replica:
+            reply(self._read_replica(_batch(request, caller, table, verb)))
+        else:
+            mode.execute(_batch(request, caller, table, verb), reply)
+
+    def _replica_suffices(self, request: Request) -> bool:
+        """A session read that this node is behind goes to the leader, who is never behind."""
+        if request.read in (None, wire.LINEARIZABLE) or request.verb not in _PLAIN_READS:
+            return False
+        seen = (request.seen or {}).get(wire.SEEN_REVISION, 0)
+        return request.read == wire.LOCAL or seen <= self._strong.state.position.revision
+
+    def _read_replica(self, batch: Batch) -> Outcome:
+        strong, verb = self._strong, batch.request.verb
+        outcome = machine.execute(strong.state, verb, batch.caller, batch.table, batch.operations)
+        outcome.now_ms = strong.log.time.now_ms()
+        return outcome
+
+    def _with_revision(self, reply: Reply) -> Reply:
+        def with_revision(outcome: Outcome | Raw) -> None:
+            assert isinstance(outcome, Outcome)
+            outcome.seen = {wire.SEEN_REVISION: self._strong.state.position.revision}
+            reply(outcome)
+
+        return with_revision
 
     def _on_cluster(self, request: Request, caller: Caller, reply: Reply) -> None:
-        handler = machine.CLUSTER_HANDLERS.get(request.verb)
+        verb = self._strong.cluster_verbs.get(request.verb)
         if request.verb == "status":
             reply(Outcome(results=[self._status()]))
-        elif handler is None:
+        elif verb is None:
             raise Invalid(f"unknown verb {request.verb!r}")
         elif self._strong.raft.leadership is None:
             self._forwarder.forward(request, reply)
         else:
-            batch = _batch(request, caller, None, handler.verb)
+            batch = _batch(request, caller, None, verb)
             if request.verb == "create_table":
                 self._settle_table(batch.operations[0])
                 request.operations = Raw(encode(batch.operations))

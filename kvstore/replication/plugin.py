@@ -2,12 +2,13 @@
 
 A mode is a class named by an entry point in the group `kvstore.modes`. The router authenticates
 a request, finds its table, decodes it by the mode's verbs and hands it over as a `Batch`.
+A mode imports these names, and all else that it needs, from `kvstore.plugin`.
 """
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from random import Random
-from typing import Any, ClassVar, Protocol
+from typing import Any, Protocol
 
 from msgspec import Raw, Struct
 
@@ -28,7 +29,11 @@ class Traits:
     checker: str
     """Which checker judges the mode's histories."""
     refusals: Mapping[str, str] = field(default_factory=dict)
-    """Why the mode does not offer a verb."""
+    """Why the mode does not offer a verb, a read level, or `conditions`."""
+    read_levels: tuple[str, ...] = ("linearizable",)
+    """What `Request.read` may be. The first is what None means."""
+    starts_on_demand: bool = False
+    """Whether a node may leave the mode unbuilt until a table or a peer needs it."""
 
 
 @dataclass(slots=True)
@@ -61,7 +66,8 @@ class Context:
 
 
 class Mode(Protocol):
-    traits: ClassVar[Traits]
+    @property
+    def traits(self) -> Traits: ...
 
     def execute(self, batch: Batch, done: Done) -> None:
         """Calls `done` exactly once, or raises a KVStoreError having changed nothing."""
@@ -73,7 +79,7 @@ class Mode(Protocol):
         """Called every `TICK_SECONDS`."""
 
     def reconfigure(self) -> None:
-        """The catalog has changed."""
+        """The catalog has changed. The members have not: they are fixed while a node runs."""
 
     def export(self, table: Table) -> Iterator[tuple[bytes, bytes]]:
         """This replica's live keys and rows, in order. Equal replicas export the same."""

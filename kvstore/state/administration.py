@@ -2,13 +2,15 @@
 
 from typing import Annotated, Any
 
-from msgspec import Meta
+from msgspec import Meta, structs
 
 from kvstore.protocol import Name, Record
 from kvstore.state.catalog import Catalog, Namespace, Table
 from kvstore.state.core import Call
-from kvstore_client.errors import AlreadyExists, Conflict, Invalid
+from kvstore_client.errors import AlreadyExists, Conflict, Invalid, TooLarge
 from kvstore_client.limits import check_namespace_name, check_table_name
+
+_MOST_READERS = 1000
 
 
 class NoArguments(Record):
@@ -34,8 +36,14 @@ class CreateTable(Record):
     """Filled in by the leader, so that applying does not depend on which modes are installed."""
 
 
-class DropTable(Record):
+class NamedTable(Record):
     name: Name
+
+
+class Grant(Record):
+    table: Name
+    namespace: Name
+    allowed: bool
 
 
 class ListTables(Record):
@@ -73,6 +81,9 @@ def drop_namespace(call: Call, operation: DropNamespace) -> None:
         )
     for table in tables:
         catalog.remove_table(table)
+    # Or a later namespace of the same name would inherit them.
+    for table in [table for table in catalog.tables.values() if namespace.name in table.readers]:
+        _set_reader(catalog, table, namespace.name, False)
     catalog.remove_namespace(namespace.name)
 
 
@@ -103,9 +114,22 @@ def create_table(call: Call, operation: CreateTable) -> dict[str, Any]:
     return table.describe()
 
 
-def drop_table(call: Call, operation: DropTable) -> None:
-    call.caller.require_reach(operation.name)
-    call.state.catalog.remove_table(call.state.catalog.table(operation.name))
+def drop_table(call: Call, operation: NamedTable) -> None:
+    catalog = call.state.catalog
+    catalog.remove_table(catalog.reachable_table(call.caller, operation.name, False))
+
+
+def grant(call: Call, operation: Grant) -> None:
+    """Goes by name, so that it tells the owner nothing of which namespaces exist."""
+    catalog = call.state.catalog
+    table = catalog.reachable_table(call.caller, operation.table, False)
+    if operation.allowed and len(table.readers) >= _MOST_READERS:
+        raise TooLarge(f"a table can be granted to at most {_MOST_READERS} namespaces")
+    _set_reader(catalog, table, check_namespace_name(operation.namespace), operation.allowed)
+
+
+def list_grants(call: Call, operation: NamedTable) -> list[str]:
+    return call.state.catalog.reachable_table(call.caller, operation.name, False).readers
 
 
 def list_tables(call: Call, operation: ListTables) -> list[dict[str, Any]]:
@@ -116,6 +140,11 @@ def list_tables(call: Call, operation: ListTables) -> list[dict[str, Any]]:
         namespace = catalog.namespace(operation.namespace)
         names = [name for name in names if catalog.tables[name].namespace_id == namespace.id]
     return [catalog.tables[name].describe() for name in names]
+
+
+def _set_reader(catalog: Catalog, table: Table, name: str, allowed: bool) -> None:
+    readers = {*table.readers, name} if allowed else {*table.readers} - {name}
+    catalog.save_table(structs.replace(table, readers=sorted(readers)))
 
 
 def _require_unused(catalog: Catalog, token_hash: bytes) -> None:

@@ -27,6 +27,8 @@ class Table(Record):
     mode: str
     settings: dict[str, Any]
     uses_leader: bool
+    readers: list[str] = []
+    """Other namespaces that may read it."""
 
     @property
     def prefix(self) -> bytes:
@@ -93,6 +95,14 @@ class Catalog:
         if table is None:
             raise TableNotFound(f"there is no table {name!r}")
         return table
+
+    def reachable_table(self, caller: Caller, name: str, only_reading: bool) -> Table:
+        table = self.tables.get(name)
+        if caller.namespace is not None:
+            granted = only_reading and table is not None and caller.namespace.name in table.readers
+            if not granted:
+                caller.require_reach(name)
+        return table or self.table(name)
 
     def was_dropped(self, table_id: int) -> bool:
         """False for a table so new that this node has not heard of it."""

@@ -1,10 +1,12 @@
 """Rows, revisions and expiry.
 
-Every row starts with its revision and its deadline in cluster time. A key is present until an
-entry whose time has passed its deadline is applied: expiry is a write like any other.
+Every row starts with its revision and its deadline in cluster time, or its lease. A key is present
+until an entry whose time has passed its deadline is applied: expiry is a write like any other.
 """
 
 import math
+import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import msgspec
@@ -13,8 +15,12 @@ from kvstore.protocol import Record, encode
 from kvstore.state import keys
 from kvstore.state.catalog import Caller, Catalog, Table
 from kvstore.storage.store import Store
-from kvstore_client.wire import ROW_HEADER
+from kvstore_client.wire import LEASED, ROW_HEADER
 
+Change = tuple[bytes, bytes, int]
+"""A key in the store, its new row or nothing if it was deleted, and the revision."""
+
+_DATA = keys.DATA[0]
 _MOST_EXPIRIES_PER_ENTRY = 1000
 _EXPIRY_END = keys.of_kind(keys.EXPIRY)[1]
 
@@ -31,6 +37,10 @@ class Position(Record):
 class State:
     def __init__(self, store: Store) -> None:
         self.catalog = Catalog()
+        self.changes: list[Change] = []
+        """What the current entry has done to tables so far."""
+        self.before_change: Callable[[bytes, int], None] | None = None
+        """Told each key and revision while the old row can still be read. It only looks."""
         self.load(store)
 
     def load(self, store: Store) -> None:
@@ -54,12 +64,33 @@ class State:
 
     def write(self, key: bytes, value: bytes | None, revision: int, deadline_ms: int = 0) -> None:
         """Every change to a row goes through here. None deletes."""
-        if deadline_ms:
-            self._index_deadline(key, deadline_ms)
-        if value is None:
-            self.store.delete(key)
-        else:
-            self.store.put(key, ROW_HEADER.pack(revision, deadline_ms) + value)
+        if deadline_ms or value is None:
+            self._reindex(key, deadline_ms)
+        row = b"" if value is None else ROW_HEADER.pack(revision, deadline_ms) + value
+        if key[0] == _DATA:
+            self.changes.append((key, row, revision))
+            if self.before_change is not None:
+                self.before_change(key, revision)
+            if value is None:
+                self.store.put(_deletion_key(key), keys.number(revision))
+        self.store.put(key, row)
+
+    def changed_since(self, key: bytes, revision: int) -> bool:
+        """For an absent key, a deletion of another with the same hash makes this true too."""
+        row = self.store.get(key) or self.store.get(_deletion_key(key))
+        return row is not None and int.from_bytes(row[:8]) > revision
+
+    def attached_count(self, lease_id: int) -> int:
+        return int.from_bytes(self.store.get(keys.ATTACHED + keys.number(lease_id)) or b"")
+
+    def end_lease(self, lease_id: int) -> None:
+        """Its keys go with it, under one revision."""
+        revision, prefix = self.new_revision(), keys.ATTACHED + keys.number(lease_id)
+        for index_key, _ in list(self.store.scan(prefix + keys.DATA, prefix + b"\xff")):
+            self._delete_if_due(index_key[len(prefix) :], LEASED | lease_id, revision)
+            self.store.delete(index_key)
+        self.store.delete(prefix)
+        self.write(keys.LEASE + keys.number(lease_id), None, revision)
 
     def expire(self) -> None:
         now_ms = self.position.time_ms
@@ -67,26 +98,47 @@ class State:
             return
         # Starting from the known bound skips the engine's tombstones of earlier expiries.
         index = self.store.scan(_expiry_key(int(self.next_deadline_ms), b""), _EXPIRY_END)
-        self.next_deadline_ms = math.inf
-        for count, (index_key, _) in enumerate(index):
+        self.next_deadline_ms, budget = math.inf, _MOST_EXPIRIES_PER_ENTRY
+        for index_key, _ in index:
             deadline_ms = keys.number_in(index_key)
-            if deadline_ms > now_ms or count == _MOST_EXPIRIES_PER_ENTRY:
+            if deadline_ms > now_ms or budget <= 0:
                 self.next_deadline_ms = deadline_ms
                 return
             self.store.delete(index_key)
             key = index_key[9:]
-            dropped = key[:1] == keys.DATA and self.catalog.was_dropped(keys.number_in(key))
-            # A plain put or delete reads nothing, so it leaves its key's old index row behind.
-            if not dropped and deadline_of(self.store.get(key)) == deadline_ms:
-                self.write(key, None, self.new_revision())
+            if key[:1] == keys.LEASE:
+                budget -= 1 + self.attached_count(keys.number_in(key))
+                self.end_lease(keys.number_in(key))
+            else:
+                self._delete_if_due(key, deadline_ms, self.new_revision())
+                budget -= 1
 
-    def _index_deadline(self, key: bytes, deadline_ms: int) -> None:
+    def _delete_if_due(self, key: bytes, deadline_ms: int, revision: int) -> None:
+        dropped = key[0] == _DATA and self.catalog.was_dropped(keys.number_in(key))
+        # A plain put reads nothing, so it leaves its key's old index row behind.
+        if not dropped and deadline_of(self.store.get(key)) == deadline_ms:
+            self.write(key, None, revision)
+
+    def _reindex(self, key: bytes, deadline_ms: int) -> None:
         previous_ms = deadline_of(self.store.get(key))
         if previous_ms != deadline_ms:
             if previous_ms:
-                self.store.delete(_expiry_key(previous_ms, key))
-            self.store.put(_expiry_key(deadline_ms, key), b"\0")
-            self.next_deadline_ms = min(self.next_deadline_ms, deadline_ms)
+                self._set_indexed(key, previous_ms, False)
+            if deadline_ms:
+                self._set_indexed(key, deadline_ms, True)
+
+    def _set_indexed(self, key: bytes, deadline_ms: int, indexed: bool) -> None:
+        marker = b"\0" if indexed else b""
+        if deadline_ms & LEASED:
+            lease_id = deadline_ms ^ LEASED
+            prefix = keys.ATTACHED + keys.number(lease_id)
+            change = indexed - (self.store.get(prefix + key) is not None)
+            self.store.put(prefix, keys.number(self.attached_count(lease_id) + change))
+            self.store.put(prefix + key, marker)
+        else:
+            self.store.put(_expiry_key(deadline_ms, key), marker)
+            if indexed:
+                self.next_deadline_ms = min(self.next_deadline_ms, deadline_ms)
 
 
 @dataclass(slots=True)
@@ -111,3 +163,7 @@ def deadline_of(row: bytes | None) -> int:
 
 def _expiry_key(deadline_ms: int, key: bytes) -> bytes:
     return keys.EXPIRY + keys.number(deadline_ms) + key
+
+
+def _deletion_key(key: bytes) -> bytes:
+    return keys.DELETION + (zlib.crc32(key) & 0xFFFF).to_bytes(2)

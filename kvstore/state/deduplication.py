@@ -27,14 +27,8 @@ class _Session(Record):
     outcomes: dict[int, Raw] = {}
 
 
-class _Remembered(Record):
-    fingerprint: bytes
-    outcome: Outcome
-
-
 _decode_session = msgspec.msgpack.Decoder(_Session).decode
 _decode_outcome = msgspec.msgpack.Decoder(Outcome).decode
-_decode_remembered = msgspec.msgpack.Decoder(_Remembered).decode
 
 
 def open_session(call: Call, _: NoArguments) -> int:
@@ -71,15 +65,30 @@ def once_per_key(
     state: State, scope: int, idempotency_key: bytes, request: bytes, run: Callable[[], Outcome]
 ) -> Outcome:
     """A request that failed changed nothing, so it is not remembered and may be tried again."""
-    key = keys.IDEMPOTENCY + keys.number(scope) + idempotency_key
-    fingerprint = hashlib.sha256(request).digest()
-    if (row := state.store.get(key)) is not None:
-        remembered = _decode_remembered(row[ROW_HEADER_BYTES:])
-        if remembered.fingerprint == fingerprint:
-            return remembered.outcome
-        return Outcome.refused(Invalid("this idempotency key was used for a different request"))
+    try:
+        earlier = recall(state, scope, idempotency_key, request)
+    except Invalid as error:
+        return Outcome.refused(error)
+    if earlier is not None:
+        return _decode_outcome(earlier)
     outcome = run()
     if not outcome.failures:
-        row = encode(_Remembered(fingerprint, outcome))
-        state.write(key, row, 0, state.deadline(IDEMPOTENCY_MS))
+        remember(state, scope, idempotency_key, request, encode(outcome))
     return outcome
+
+
+def recall(state: State, scope: int, idempotency_key: bytes, request: bytes) -> bytes | None:
+    row = state.store.get(keys.IDEMPOTENCY + keys.number(scope) + idempotency_key)
+    if row is None:
+        return None
+    fingerprint = hashlib.sha256(request).digest()
+    if not row.startswith(fingerprint, ROW_HEADER_BYTES):
+        raise Invalid("this idempotency key was used for a different request")
+    return row[ROW_HEADER_BYTES + len(fingerprint) :]
+
+
+def remember(
+    state: State, scope: int, idempotency_key: bytes, request: bytes, answer: bytes
+) -> None:
+    key = keys.IDEMPOTENCY + keys.number(scope) + idempotency_key
+    state.write(key, hashlib.sha256(request).digest() + answer, 0, state.deadline(IDEMPOTENCY_MS))

@@ -7,6 +7,9 @@ TABLE = b"c"  # + name
 DATA = b"t"  # + table id + key
 SESSION = b"s"  # + session id
 IDEMPOTENCY = b"i"  # + namespace id + key
+LEASE = b"l"  # + lease id
+ATTACHED = b"a"  # + lease id holds a count; + lease id + a row's key says that it is attached
+DELETION = b"d"  # + the hash of a key: the last revision that deleted any key with that hash
 EXPIRY = b"x"  # + deadline + the key of the row that expires
 
 DATA_PREFIX_BYTES = 9

@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from kvstore import protocol
 from kvstore.protocol import Once, Outcome, Record, Verb, encode
-from kvstore.state import administration, deduplication, tables
+from kvstore.state import administration, atomic, commits, deduplication, leases, tables
 from kvstore.state.catalog import Caller, Table
 from kvstore.state.core import Call, State
 from kvstore_client.errors import KVStoreError, TableNotFound, Unauthenticated
@@ -46,11 +46,25 @@ CLUSTER_HANDLERS = {
         (administration.DropNamespace, administration.drop_namespace, True),
         (administration.NoArguments, administration.list_namespaces, False),
         (administration.CreateTable, administration.create_table, True),
-        (administration.DropTable, administration.drop_table, True),
+        (administration.NamedTable, administration.drop_table, True),
+        (administration.Grant, administration.grant, True),
+        (administration.NamedTable, administration.list_grants, False),
         (administration.ListTables, administration.list_tables, False),
     )
+} | {
+    run.__name__: Handler(Verb.of(operation, writes=True, joins=True), run)
+    for operation, run in (
+        (atomic.Atomic, atomic.atomic),
+        (leases.GrantLease, leases.grant_lease),
+        (leases.NamedLease, leases.renew_lease),
+        (leases.NamedLease, leases.revoke_lease),
+    )
 }
-HANDLERS = TABLE_HANDLERS | CLUSTER_HANDLERS
+# What the leader logs in place of a client's verb. No client can send these.
+_LEADERS_HANDLERS = {
+    commits.VERB: Handler(Verb.of(commits.Commit, writes=True, joins=True), commits.apply)
+}
+HANDLERS = TABLE_HANDLERS | CLUSTER_HANDLERS | _LEADERS_HANDLERS
 
 
 class Command(Record):
@@ -70,6 +84,7 @@ _decode_commands = msgspec.msgpack.Decoder(list[Command]).decode
 def apply(state: State, index: int, term: int, time_ms: int, commands: bytes) -> list[Outcome]:
     position = state.position
     position.index, position.term, position.time_ms = index, term, time_ms
+    state.changes = []
     state.expire()
     outcomes = [_apply_command(state, command) for command in _decode_commands(commands)]
     if state.store.full:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from kvstore.protocol import Scan
-from kvstore.storage.store import Store
+from kvstore.storage.store import Rows, Store
 from kvstore_client import limits
 from kvstore_client.errors import TooLarge
 
@@ -38,18 +38,22 @@ def get_many(lookup: Lookup, prefix: bytes, keys: list[bytes]) -> list[bytes | N
 
 
 def scan(store: Store, prefix: bytes, request: Scan, shown: Lookup | None = None) -> Page:
+    stored = store.scan(prefix + request.low, prefix + request.high, request.reverse)
+    return page(stored, prefix, request.limit, shown)
+
+
+def page(stored: Rows, prefix: bytes, limit: int, shown: Lookup | None = None) -> Page:
     """One page, and the key to resume after if there may be more.
 
     `shown` turns a stored row into the client's, or hides it.
     """
     rows: list[tuple[bytes, bytes]] = []
     size_bytes, skip = 0, len(prefix)
-    stored = store.scan(prefix + request.low, prefix + request.high, request.reverse)
     for examined, (key, row) in enumerate(stored, 1):
         size_bytes += len(key) + len(row)
         visible = row if shown is None else shown(row)
         if visible is not None:
             rows.append((key[skip:], visible))
-        if len(rows) == request.limit or size_bytes > _PAGE_BYTES or examined > _MOST_ROWS_EXAMINED:
+        if len(rows) == limit or size_bytes > _PAGE_BYTES or examined > _MOST_ROWS_EXAMINED:
             return rows, key[skip:]
     return rows, None

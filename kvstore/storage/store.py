@@ -5,10 +5,12 @@ data to. So whatever a crash leaves behind, the position says exactly where repl
 """
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from kvstore.ports import Engine, KeyRange
 from kvstore.settings import Tuning
+
+Rows = Iterator[tuple[bytes, bytes]]
 
 POSITION_KEY = b"@"
 EVERYTHING: KeyRange = (b"", b"\xff")
@@ -54,15 +56,10 @@ class Store:
         """Reclaims keys that will never be read again. Until then they may still be seen."""
         self._dropped.append(keys)
 
-    def scan(self, low: bytes, high: bytes, reverse: bool = False) -> Iterator[tuple[bytes, bytes]]:
+    def scan(self, low: bytes, high: bytes, reverse: bool = False) -> Rows:
         """The rows with `low <= key < high`, as they are at this call."""
-        stored = self.engine.scan(low, high, reverse)
         changed = {key: row for key, row in self._dirty.items() if low <= key < high}
-        if not changed:
-            return stored
-        unchanged = (pair for pair in stored if pair[0] not in changed)
-        present = sorted((pair for pair in changed.items() if pair[1]), reverse=reverse)
-        return heapq.merge(unchanged, present, reverse=reverse)
+        return overlay(self.engine.scan(low, high, reverse), changed, reverse)
 
     @property
     def changed(self) -> bool:
@@ -85,3 +82,12 @@ class Store:
         self._young_bytes += size_bytes
         if self._young_bytes > self._generation_bytes:
             self._old, self._young, self._young_bytes = self._young, {}, 0
+
+
+def overlay(rows: Rows, changed: Mapping[bytes, bytes | None], reverse: bool) -> Rows:
+    """The rows with the changes made to them, where an empty one deletes."""
+    if not changed:
+        return rows
+    present = sorted(((key, row) for key, row in changed.items() if row), reverse=reverse)
+    unchanged = (pair for pair in rows if pair[0] not in changed)
+    return heapq.merge(unchanged, present, reverse=reverse)

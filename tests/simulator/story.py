@@ -1,6 +1,7 @@
 """A simulated cluster that a test drives one step at a time."""
 
 import asyncio
+import functools
 from random import Random
 
 import msgspec
@@ -119,6 +120,16 @@ class Puppet(Story):
         channel, body = msgspec.msgpack.decode(data, type=tuple[str, msgspec.Raw])
         if sender == "n1" and channel == "strong-0":
             self.sent.append(msgspec.msgpack.decode(body, type=RaftMessage))
+
+
+def told(test):
+    """Runs an `async def` test in its story's virtual time."""
+
+    @functools.wraps(test)
+    def run(story, **others):
+        return story.do(test(story, **others))
+
+    return run
 
 
 @pytest.fixture

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from kvstore_client.errors import KVStoreError, OutcomeUnknown, Unavailable
+from kvstore_client.sessions import Positions, advance
+from kvstore_client.wire import LINEARIZABLE
 
 
 def fork_safe_lock() -> threading.Lock:
@@ -48,6 +50,8 @@ class TableView:
         self.seen: dict[int, int] = {}
         # The answering node's clock minus ours, to turn an expiry into a remaining time.
         self.clock_offset = 0.0
+        # Whether the last fetch found no node, so that stale answers need not wait for one.
+        self.unreachable = False
         # Set once the client may forget this view. What it has seen lives on there.
         self.heir: TableView | None = None
 
@@ -59,11 +63,7 @@ class TableView:
 
     def observe(self, positions: dict[int, int]) -> None:
         with _observing:
-            seen = dict(self.seen)
-            for origin, position in positions.items():
-                if position > seen.get(origin, 0):
-                    seen[origin] = position
-            self.seen = seen
+            self.seen = advance(self.seen.copy(), positions.items())
         if self.heir is not None:
             self.heir.observe(positions)
 
@@ -78,6 +78,10 @@ class Route(NamedTuple):
     joins: bool = False
     any_node: bool = False
     idempotency_key: bytes | None = None
+    read: str | None = None
+    """A read level, or None for the mode's default."""
+    session: Positions = ()
+    """What another client had seen, which the answering node must have too."""
 
 
 class Waiter(Protocol):
@@ -141,7 +145,8 @@ class Batch:
         table = self.route.table
         if table is None:
             return not self.route.any_node
-        return table.info is not None and table.info.uses_leader
+        strict = self.route.read in (None, LINEARIZABLE)
+        return strict and table.info is not None and table.info.uses_leader
 
     @property
     def abandoned(self) -> bool:

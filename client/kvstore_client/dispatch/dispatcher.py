@@ -14,6 +14,7 @@ from kvstore_client.dispatch.directory import Directory
 from kvstore_client.dispatch.link import PING_AFTER_SECONDS, Host, Link
 from kvstore_client.errors import KVStoreError, TableNotFound, Unavailable
 from kvstore_client.limits import KIB, MAX_BATCH_OPERATIONS, MAX_UNFINISHED_BATCHES
+from kvstore_client.sessions import advance
 from kvstore_client.url import Endpoint
 
 _FULL_BATCH_BYTES = 256 * KIB
@@ -100,9 +101,11 @@ class Dispatcher:
         batch.table_id, batch.sent_at = table_id, now
         session = batch.session
         once = session and (session.id, batch.sequence, session.floor)
-        name, seen = ("", None) if table is None else (table.name, table.seen or None)
-        request = [0, self._token, route.verb, name, table_id, batch.operations, once, seen]
-        link.send(batch, [*request, route.idempotency_key])
+        name, seen = "" if table is None else table.name, None
+        if table is not None and not needs_leader:
+            seen = advance(table.seen.copy(), route.session) if route.session else table.seen
+        request = [0, self._token, route.verb, name, table_id, batch.operations, once]
+        link.send(batch, [*request, seen or None, route.idempotency_key, route.read])
 
     def _retry(self, batch: Batch, reason: str) -> None:
         batch.reason = reason

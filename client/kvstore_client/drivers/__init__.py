@@ -16,8 +16,19 @@ class Background(Protocol):
         """Also true in a forked child, where the work no longer runs."""
 
 
+class Signal(Protocol):
+    """Lets one caller wait for another, once."""
+
+    def set(self) -> None: ...
+
+    def wait(self, seconds: float) -> Awaitable[object]:
+        """Returns once it is set, or after this long."""
+
+
 class Driver(Protocol):
     """All that tables and clients ask of the world."""
+
+    closed: bool
 
     def submit(self, route: Route, operation: Any, size_bytes: int) -> Awaitable[Any]: ...
 
@@ -27,6 +38,8 @@ class Driver(Protocol):
     def random(self) -> float: ...
 
     def sleep(self, seconds: float) -> Awaitable[None]: ...
+
+    def signal(self) -> Signal: ...
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> Background:
         """Runs outside the caller's transaction. `work` must handle its own errors."""

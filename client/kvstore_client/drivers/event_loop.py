@@ -25,7 +25,7 @@ class EventLoopDriver:
         self._dispatcher = Dispatcher(endpoint, self)
         self._alarm: asyncio.TimerHandle | None = None
         self._tasks: dict[asyncio.Task[None], None] = {}
-        self._closed = False
+        self.closed = False
         self._pid = os.getpid()
 
     def submit(self, route: Route, operation: Any, size_bytes: int) -> Awaitable[Any]:
@@ -39,6 +39,9 @@ class EventLoopDriver:
     def sleep(self, seconds: float) -> Awaitable[None]:
         return asyncio.sleep(seconds)
 
+    def signal(self) -> "_Signal":
+        return _Signal()
+
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work, context=contextvars.Context())
         self._tasks[task] = None
@@ -46,7 +49,7 @@ class EventLoopDriver:
         return task
 
     def close(self) -> None:
-        self._closed = True
+        self.closed = True
         self._leave_loop()
 
     def _leave_loop(self) -> None:
@@ -60,7 +63,7 @@ class EventLoopDriver:
 
     def _move_to(self, loop: asyncio.AbstractEventLoop) -> None:
         """Connections belong to a loop, so a later `asyncio.run` or a fork starts afresh."""
-        if self._closed:
+        if self.closed:
             raise Unavailable("the client is closed")
         if self._loop is not None and self._loop.is_running() and self._pid == os.getpid():
             raise Invalid("this AsyncClient belongs to another running event loop")
@@ -82,6 +85,22 @@ class EventLoopDriver:
 
     def connect(self, link: Link) -> None:
         self.spawn(_connect(link))
+
+
+class _Signal:
+    def __init__(self) -> None:
+        self._future = asyncio.get_running_loop().create_future()
+
+    def set(self) -> None:
+        if not self._future.done():
+            self._future.set_result(None)
+
+    async def wait(self, seconds: float) -> None:
+        timer = self._future.get_loop().call_later(seconds, self.set)
+        try:
+            await self._future
+        finally:
+            timer.cancel()
 
 
 async def _connect(link: Link) -> None:

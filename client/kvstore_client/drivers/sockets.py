@@ -59,6 +59,9 @@ class SocketDriver:
     async def sleep(self, seconds: float) -> None:
         pause(seconds)
 
+    def signal(self) -> "_Signal":
+        return _Signal()
+
     def spawn(self, work: Coroutine[Any, Any, None]) -> Worker:
         return Worker(work, self._workers)
 
@@ -79,6 +82,15 @@ class SocketDriver:
         with contextlib.suppress(IndexError):
             while len(self._idle) > keep:
                 self._idle.pop(0).close_sockets()
+
+
+class _Signal:
+    def __init__(self) -> None:
+        self._event = threading.Event()
+        self.set = self._event.set
+
+    async def wait(self, seconds: float) -> None:
+        self._event.wait(seconds)
 
 
 class _Answer:

@@ -8,16 +8,19 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec import Raw, Struct
 
+from kvstore.leading import desk
+from kvstore.leading.desk import Desk
 from kvstore.ports import Callback
-from kvstore.protocol import Outcome, encode
+from kvstore.protocol import Outcome, Verb, encode
 from kvstore.replication.plugin import Batch, Context, Done, Traits
 from kvstore.replication.strong.log import RaftLog
 from kvstore.replication.strong.messages import RaftMessage
 from kvstore.replication.strong.raft import NO_COMMANDS, Raft
 from kvstore.replication.strong.replica import Replica
 from kvstore.replication.transfer import Chunk, Pull
-from kvstore.state import keys, machine
+from kvstore.state import commits, keys, machine
 from kvstore.state.catalog import Table
+from kvstore.state.history import History
 from kvstore.state.machine import Command
 from kvstore_client.errors import Invalid
 
@@ -45,11 +48,16 @@ class _Announcement:
 
 class StrongMode:
     traits: ClassVar[Traits] = Traits(
-        verbs={name: handler.verb for name, handler in machine.TABLE_HANDLERS.items()},
+        verbs={name: each.verb for name, each in machine.TABLE_HANDLERS.items()} | desk.TABLE_VERBS,
         table_settings=StrongSettings,
         uses_leader=True,
         checker="linearizable",
+        read_levels=("linearizable", "session", "local"),
     )
+
+    cluster_verbs: ClassVar[dict[str, Verb]] = {
+        name: handler.verb for name, handler in machine.CLUSTER_HANDLERS.items()
+    } | desk.CLUSTER_VERBS
 
     def __init__(
         self, context: Context, snapshots: Context, on_catalog: Callback, on_leader: Callback
@@ -59,8 +67,10 @@ class StrongMode:
         self._on_catalog = on_catalog
         self._on_leader = on_leader
         self.log = RaftLog(context)
-        self.replica = Replica(snapshots, self.log, on_catalog)
+        self.replica = Replica(snapshots, self.log, self._on_installed)
         self.state = self.replica.state
+        self._history = History(self._tuning.history_bytes, self.state.position.revision)
+        self.desk: Desk | None = None
         self.raft = Raft(context, self.log, self)
         self._queued: deque[tuple[Command, Done]] = deque()
         self._queued_bytes = 0
@@ -81,8 +91,11 @@ class StrongMode:
         if batch.writes:
             self._queue(batch, done)
             return
-        assert self.raft.leadership is not None
-        state = self.state
+        assert self.raft.leadership is not None and self.desk is not None
+        state, own_desk = self.state, self.desk if batch.request.verb in desk.VERBS else None
+        if own_desk is not None and not own_desk.needs_confirmation(batch):
+            own_desk.serve(batch, done)
+            return
         catalog_version = state.catalog.version
 
         def confirmed(still_leading: bool) -> None:
@@ -90,6 +103,8 @@ class StrongMode:
                 done(Outcome.retry(_LOST_LEADERSHIP))
             elif state.catalog.version != catalog_version and not self._still_allowed(batch):
                 done(Outcome.retry("the catalog changed"))
+            elif own_desk is not None:
+                own_desk.serve(batch, done)
             else:
                 verb = batch.request.verb
                 outcome = machine.execute(state, verb, batch.caller, batch.table, batch.operations)
@@ -110,6 +125,8 @@ class StrongMode:
         log = self.log
         self.raft.tick()
         self._record_time()
+        if self.desk is not None:
+            self.desk.tick()
         for announcement in self._announcements:
             announcement.ticks_left -= 1
         self._release_announcements()
@@ -149,6 +166,9 @@ class StrongMode:
         if backlog_bytes > self._tuning.queue_bytes:
             done(Outcome.retry("the leader is overloaded"))
             return
+        if request.verb == desk.COMMIT:
+            assert self.desk is not None
+            request.verb, request.operations = commits.VERB, self.desk.seal(batch)
         command = Command(
             request.verb,
             batch.caller.token_id,
@@ -190,7 +210,7 @@ class StrongMode:
     def _still_allowed(self, batch: Batch) -> bool:
         catalog = self.state.catalog
         return batch.caller.token_id in catalog.callers_by_id and (
-            batch.table is None or batch.table.id in catalog.tables_by_id
+            batch.table is None or catalog.tables_by_id.get(batch.table.id) == batch.table
         )
 
     # What Raft reports
@@ -199,6 +219,11 @@ class StrongMode:
         self.replica.fetch_snapshot(peer)
 
     def on_leader_change(self) -> None:
+        former, self.desk = self.desk, None
+        if former is not None:
+            former.close(_LOST_LEADERSHIP)
+        if self.raft.leadership is not None:
+            self.desk = Desk(self._context, self.state, self._history, self.log.time.now_ms)
         queued, self._queued, self._queued_bytes = self._queued, deque(), 0
         proposed, self._proposed = self._proposed, {}
         for _, done in queued:
@@ -220,10 +245,19 @@ class StrongMode:
         elif self.state.position.time_ms >= self.state.next_deadline_ms:
             self._context.clock.call_soon(self._record_time)  # more expired than one entry takes
 
+    def _on_installed(self) -> None:
+        self._history = History(self._tuning.history_bytes, self.state.position.revision)
+        self._on_catalog()
+
     def _apply_next(self) -> int:
         state, index, leadership = self.state, self.applied + 1, self.raft.leadership
         entry, catalog_version = self.log.entry(index), state.catalog.version
         outcomes = machine.apply(state, index, entry.term, entry.time_ms, entry.commands)
+        changes = self._history.record(state.changes)
+        if self.desk is not None:
+            if state.catalog.version != catalog_version:
+                self.desk.on_catalog()
+            self.desk.on_applied(changes)
         answers = zip(self._proposed.pop(index, ()), outcomes, strict=False)
         if leadership is not None and state.catalog.version != catalog_version:
             self._announcements.append(_Announcement(index, list(answers)))

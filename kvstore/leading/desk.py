@@ -1,0 +1,127 @@
+"""The verbs that the leader serves from its own memory."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import Raw
+
+from kvstore.leading import transactions as tx
+from kvstore.leading.transactions import Transactions
+from kvstore.leading.watches import Watch, Watches
+from kvstore.protocol import Outcome, Verb, encode
+from kvstore.replication.plugin import Batch, Context, Done
+from kvstore.state import commits
+from kvstore.state.core import Call, Change, State
+from kvstore.state.history import History
+from kvstore_client import limits
+from kvstore_client.errors import Contention, KVStoreError
+
+COMMIT = "tx_commit"
+WATCH = "watch"
+
+_ANSWER_BYTES = 1 * limits.MIB
+_MOST_ENTRY_BYTES = 2 * limits.MAX_REQUEST_BYTES
+
+
+@dataclass(frozen=True)
+class _Handler:
+    verb: Verb
+    run: Callable[[Transactions, Call, Any], Any]
+
+
+def _handler(operation: type, run: Any, joins: bool = True, writes: bool = False) -> _Handler:
+    return _Handler(Verb.of(operation, writes=writes, joins=joins), run)
+
+
+_ON_TABLES = {
+    "tx_get": _handler(tx.Read, Transactions.get),
+    "tx_scan": _handler(tx.Scan, Transactions.scan, joins=False),
+    "tx_write": _handler(tx.Write, Transactions.write),
+}
+_ON_CLUSTER = {
+    "tx_begin": _handler(tx.Begin, Transactions.begin),
+    "tx_join": _handler(tx.Join, Transactions.join),
+    "tx_leave": _handler(tx.Leave, Transactions.leave),
+    COMMIT: _handler(tx.Commit, Transactions.seal, writes=True),
+}
+_HANDLERS = _ON_TABLES | _ON_CLUSTER
+
+TABLE_VERBS = {name: handler.verb for name, handler in _ON_TABLES.items()}
+TABLE_VERBS[WATCH] = Verb.of(Watch, writes=False, joins=False)
+CLUSTER_VERBS = {name: handler.verb for name, handler in _ON_CLUSTER.items()}
+VERBS = TABLE_VERBS | CLUSTER_VERBS
+
+
+class Desk:
+    def __init__(
+        self, context: Context, state: State, history: History, now_ms: Callable[[], int]
+    ) -> None:
+        self._state, self._now_ms = state, now_ms
+        max_bytes = context.settings.tuning.transaction_bytes
+        self.transactions = Transactions(state, context.clock, context.random, max_bytes)
+        self._watches = Watches(state, history)
+
+    def needs_confirmation(self, batch: Batch) -> bool:
+        """What only touches a transaction's buffer does not: a stale leader cannot commit it."""
+        verb = batch.request.verb
+        if verb in ("tx_get", "tx_scan"):
+            return self.transactions.reads_latest(batch.operations)
+        return verb not in ("tx_write", "tx_leave")
+
+    def serve(self, batch: Batch, done: Done) -> None:
+        call = self._call(batch)
+        if batch.request.verb == WATCH:
+            try:
+                self._watches.poll(call.prefix, batch.operations[0], done)
+            except KVStoreError as error:
+                done(Outcome.refused(error))
+            return
+        outcome, run, size_bytes = (
+            Outcome(now_ms=self._now_ms()),
+            _HANDLERS[batch.request.verb].run,
+            0,
+        )
+        for operation in batch.operations:
+            try:
+                result = run(self.transactions, call, operation)
+            except KVStoreError as error:
+                outcome.fail_next(error)
+                continue
+            outcome.results.append(result)
+            row = result[-1] if type(result) is tuple else result
+            if type(row) is bytes and (size_bytes := size_bytes + len(row)) > _ANSWER_BYTES:
+                break  # the client asks again for the rest
+        done(outcome)
+
+    def seal(self, batch: Batch) -> Raw:
+        """What to log for a batch of commits."""
+        call, sealed, size_bytes = self._call(batch), [], 0
+        for operation in batch.operations:
+            commit = encode(self.transactions.seal(call, operation))
+            size_bytes += len(commit)
+            if size_bytes > _MOST_ENTRY_BYTES:
+                refusal = (Contention.code, "too many large transactions committed at once")
+                commit = encode(commits.Commit(operation.idempotency_key, b"", refusal))
+            sealed.append(Raw(commit))
+        return Raw(encode(sealed))
+
+    def on_applied(self, changes: dict[bytes, list[Change]]) -> None:
+        self._watches.on_changes(changes)
+        self.transactions.limit_old_rows()
+
+    def on_catalog(self) -> None:
+        # They come straight back, through the router, which checks their access afresh.
+        self._watches.turn_away("the catalog changed")
+
+    def tick(self) -> None:
+        self.transactions.tick()
+        self._watches.tick()
+
+    def close(self, reason: str) -> None:
+        self.transactions.close()
+        self._watches.turn_away(reason)
+
+    def _call(self, batch: Batch) -> Call:
+        table = batch.table
+        return Call(self._state, batch.caller, table, b"" if table is None else table.prefix)

@@ -1,0 +1,125 @@
+"""Watches, as long polls: "what changed after this revision?", answered once something has.
+
+The position travels with each question, so the leader holds nothing for a watcher between polls
+and a slow one can only fall behind the history, never hold it up. An answer never splits a
+revision, and says which revision it is complete through, so an idle watch keeps up too.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import Meta
+
+from kvstore.protocol import Bound, Natural, Outcome, Record
+from kvstore.replication.plugin import Done
+from kvstore.settings import TICK_SECONDS
+from kvstore.state import keys
+from kvstore.state.core import Change, State
+from kvstore.state.history import History
+from kvstore_client import limits
+from kvstore_client.errors import Compacted
+
+_ANSWER_BYTES = 1 * limits.MIB
+_MOST_EXAMINED = 10_000
+
+
+class Watch(Record):
+    prefix: Bound
+    exact: bool
+    after: Natural | None
+    """None asks only for the present revision."""
+    wait_ms: Annotated[int, Meta(ge=0, le=int(limits.WATCH_POLL_SECONDS * 1000))] = 0
+
+
+@dataclass(eq=False, slots=True)
+class _Waiter:
+    prefix: bytes
+    watch: Watch
+    done: Done
+    give_up_at_tick: int
+
+
+class Watches:
+    def __init__(self, state: State, history: History) -> None:
+        self._state, self._history = state, history
+        self._by_tick: dict[int, dict[_Waiter, None]] = {}
+        # By table, prefix length and prefix: a change costs one lookup for each length in use.
+        self._index: dict[bytes, dict[int, dict[bytes, dict[_Waiter, None]]]] = {}
+        self._ticks = 0
+
+    def poll(self, table_prefix: bytes, watch: Watch, done: Done) -> None:
+        if watch.after is None:
+            done(self._answer(iter(()), b"", watch))
+            return
+        if watch.after < (floor := self._history.floor(table_prefix)):
+            raise Compacted(
+                f"the changes after revision {watch.after} are no longer kept, only those after "
+                f"{floor}; read the keys again and watch from there"
+            )
+        prefix = table_prefix + watch.prefix
+        outcome = self._answer(self._history.after(table_prefix, watch.after), prefix, watch)
+        events, through, _ = outcome.results[0]
+        if events or through < self._state.position.revision or not watch.wait_ms:
+            done(outcome)
+            return
+        give_up_at_tick = self._ticks + math.ceil(watch.wait_ms / 1000 / TICK_SECONDS)
+        waiter = _Waiter(prefix, watch, done, give_up_at_tick)
+        self._by_tick.setdefault(give_up_at_tick, {})[waiter] = None
+        by_length = self._index.setdefault(table_prefix, {})
+        by_length.setdefault(len(prefix), {}).setdefault(prefix, {})[waiter] = None
+
+    def on_changes(self, by_table: dict[bytes, list[Change]]) -> None:
+        for table_prefix, changes in by_table.items():
+            woken: dict[_Waiter, None] = {}
+            for length, by_prefix in self._index.get(table_prefix, {}).items():
+                for prefix in dict.fromkeys([key[:length] for key, _, _ in changes]):
+                    if prefix in by_prefix:
+                        woken |= by_prefix[prefix]
+            for waiter in woken:
+                after = waiter.watch.after or 0
+                later = (change for change in changes if change[2] > after)
+                outcome = self._answer(later, waiter.prefix, waiter.watch)
+                events, through, _ = outcome.results[0]
+                if events or through < self._state.position.revision:
+                    self._finish(waiter, outcome)
+
+    def tick(self) -> None:
+        self._ticks += 1
+        for waiter in list(self._by_tick.get(self._ticks, ())):
+            self._finish(waiter, self._answer(iter(()), b"", waiter.watch))
+        self._by_tick.pop(self._ticks, None)
+
+    def turn_away(self, reason: str) -> None:
+        for waiter in [each for due in self._by_tick.values() for each in due]:
+            self._finish(waiter, Outcome.retry(reason))
+
+    def _answer(self, changes: Iterator[Change], prefix: bytes, watch: Watch) -> Outcome:
+        """The events, the revision that they are complete through, and whether that is the last."""
+        events: list[tuple[bytes, bytes, int]] = []
+        present = through = max(self._state.position.revision, watch.after or 0)
+        size_bytes = previous = 0
+        for examined, (key, row, revision) in enumerate(changes):
+            if revision != previous and (size_bytes > _ANSWER_BYTES or examined > _MOST_EXAMINED):
+                through = previous
+                break
+            previous = revision
+            if key == prefix if watch.exact else key.startswith(prefix):
+                events.append((key[keys.DATA_PREFIX_BYTES :], row, revision))
+                size_bytes += len(key) + len(row)
+        return Outcome(results=[(events, through, through == present)])
+
+    def _finish(self, waiter: _Waiter, outcome: Outcome) -> None:
+        del self._by_tick[waiter.give_up_at_tick][waiter]
+        prefix, table_prefix = waiter.prefix, waiter.prefix[: keys.DATA_PREFIX_BYTES]
+        by_length = self._index[table_prefix]
+        by_prefix = by_length[len(prefix)]
+        del by_prefix[prefix][waiter]
+        if not by_prefix[prefix]:
+            del by_prefix[prefix]
+        if not by_prefix:
+            del by_length[len(prefix)]
+        if not by_length:
+            del self._index[table_prefix]
+        waiter.done(outcome)
