@@ -47,8 +47,11 @@ class RocksEngine:
         self._unlogged.disable_wal = True  # type: ignore[assignment,method-assign]
         if (path / _DAMAGE_MARKER).exists():
             raise Damaged(f"{path} is damaged: {(path / _DAMAGE_MARKER).read_text()}")
+        options = _options()
         try:
-            self._db: Any = rocksdict.Rdict(str(path), _options())
+            # Unless the family is named, rocksdict takes its settings from the OPTIONS file,
+            # which has no checksum, and gives it a small cache in place of ours.
+            self._db: Any = rocksdict.Rdict(str(path), options, {"default": options})
         except Exception as error:  # rocksdict raises nothing more specific
             raise self._failure(error) from None
 

@@ -95,3 +95,24 @@ def test_a_flipped_bit_in_rocksdb_is_an_error_and_is_remembered(tmp_path, how):
     engine.close(lambda: None)
     with pytest.raises(Damaged):
         RocksEngine(tmp_path, at_once)
+
+
+@pytest.mark.parametrize(
+    ("sound", "damaged"),
+    [
+        ("table_factory=BlockBasedTable", "table_factory=BlockBasedTablg"),
+        ("[TableOptions/BlockBasedTable", "[TableOptions/BlockBasedTablg"),
+        ("max_write_buffer_number=4", "max_write_buffer_number=5"),
+    ],
+)
+def test_rocksdb_takes_no_setting_from_its_unchecksummed_options_file(tmp_path, sound, damaged):
+    def reopen():
+        engine = RocksEngine(tmp_path, at_once)
+        engine.close(lambda: None)
+        return max(tmp_path.glob("OPTIONS-*"))
+
+    path = reopen()
+    settings = path.read_text()
+    assert sound in settings
+    path.write_text(settings.replace(sound, damaged))
+    assert reopen().read_text() == settings
