@@ -28,14 +28,15 @@ _LOCK_FILE = "cluster.lock"
 class LocalCluster:
     """A handle on a cluster's directory. Any number of processes may hold one at once."""
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, module: str = "kvstore") -> None:
+        """This handle starts nodes with `python -m MODULE serve`."""
         self.directory = directory = directory.absolute()
         self._layout = layout.read_layout(directory)
         self._created_here = False
         self.url = self._layout.url
         self.token = self._layout.token
         self.ids = [node.id for node in self._layout.nodes]
-        serve = ("-m", "kvstore", "serve", "--config")
+        serve = ("-m", module, "serve", "--config")
         self._processes = {
             name: Process(directory, name, *serve, str(layout.config_path(directory, name)))
             for name in self.ids
@@ -56,6 +57,7 @@ class LocalCluster:
         tuning: Mapping[str, int] | None = None,
         *,
         exist_ok: bool = False,
+        module: str = "kvstore",
     ) -> Self:
         """Writes the files and starts nothing. Port 0 picks free ports.
 
@@ -70,16 +72,16 @@ class LocalCluster:
             if existed := (directory / CLUSTER_FILE).exists():
                 if not exist_ok:
                     raise Invalid(f"{directory} already holds a cluster")
-                cluster = cls(directory)
+                cluster = cls(directory, module)
                 cluster._require_shape(nodes, port)
             elif port == 0:
                 claim = ports.reserve_ports(count)
                 layout.lay_out(directory, count, claim.getsockname()[1], tuning or {})
-                cluster = cls(directory)
+                cluster = cls(directory, module)
                 weakref.finalize(cluster, claim.close)
             else:
                 layout.lay_out(directory, count, port or DEFAULT_PORT, tuning or {})
-                cluster = cls(directory)
+                cluster = cls(directory, module)
             cluster._created_here = not existed
             if chaos and not cluster.chaos:
                 if cluster.running():

@@ -82,7 +82,12 @@ class Network:
         }
         if not links:
             raise Invalid("a partition needs nodes on two sides")
-        self._change(lambda faults: setattr(faults, "cut", links))
+        self.cut_only(links)
+
+    def cut_only(self, links: Collection[Link]) -> None:
+        """Silences these links and no others."""
+        self._known([name for link in links for name in link])
+        self._change(lambda faults: setattr(faults, "cut", set(links)))
 
     def cut(self, sender: str, receiver: str, *, one_way: bool = False) -> None:
         """Silences the link between two nodes, besides those already cut."""

@@ -54,10 +54,9 @@ class Process:
     @property
     def pid(self) -> int | None:
         """None unless it is running."""
-        if self._child is not None:
-            if self._child.poll() is None:
-                return self._child.pid
-            self._child = None
+        child = self._child  # read once, since several threads may ask
+        if child is not None and child.poll() is None:
+            return child.pid
         with suppress(FileNotFoundError), open(self._pid_file, "rb", buffering=0) as file:
             while True:
                 with suppress(BlockingIOError):

@@ -56,13 +56,18 @@ class LinkProxy:
             for connection in self._connections:
                 connection.cancel()
 
-    def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        connection = asyncio.create_task(self._carry(reader, writer))
+    def accept(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, head: bytes = b""
+    ) -> None:
+        """`head` is what the caller has already read."""
+        connection = asyncio.create_task(self._carry(reader, writer, head))
         self._connections.add(connection)
         connection.add_done_callback(self._connections.discard)
         connection.add_done_callback(lambda _: writer.close())
 
-    async def _carry(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _carry(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, head: bytes
+    ) -> None:
         while not self._whole.is_set():
             if reader.at_eof() or reader.exception():
                 return  # the dialler gave up, as it does again and again in a long partition
@@ -72,6 +77,7 @@ class LinkProxy:
         except OSError:
             return
         try:
+            target_writer.write(head)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._pump(reader, target_writer))
                 tasks.create_task(self._pump(target_reader, writer))

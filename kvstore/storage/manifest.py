@@ -40,6 +40,15 @@ class Manifest(Record):
     note: bytes = b""
 
 
+def intact_part(copy: bytes) -> bytes:
+    """A copy's header and body, without what a longer one left behind. Empty if it is damaged."""
+    magic, checksum, length = _HEADER.unpack_from(copy.ljust(_HEADER.size))
+    body = copy[_HEADER.size :][:length]
+    if magic != _MAGIC or len(body) < _VERSION.size or zlib.crc32(body) != checksum:
+        return b""
+    return copy[: _HEADER.size + length]
+
+
 class ManifestFile:
     def __init__(self, volume: Volume) -> None:
         self._volume = volume
@@ -61,10 +70,8 @@ class ManifestFile:
             self._volume.sync(name)
 
     def _read(self, name: str) -> Manifest | None:
-        data = self._volume.read(name).ljust(_HEADER.size)
-        magic, checksum, length = _HEADER.unpack_from(data)
-        body = data[_HEADER.size :][:length]
-        if magic != _MAGIC or len(body) < _VERSION.size or zlib.crc32(body) != checksum:
+        body = intact_part(self._volume.read(name))[_HEADER.size :]
+        if not body:
             return None
         (version,) = _VERSION.unpack_from(body)
         if version != FORMAT_VERSION:

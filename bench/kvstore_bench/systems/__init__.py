@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Literal, Protocol
 
+from kvstore_chaos.real.etcd.members import Leader as Leader
+
 NODES = 3
 CALL_SECONDS = 10
 
@@ -30,12 +32,6 @@ class HttpPlan:
     requests: list[bytes]
     pattern: str
     expected: list[bytes]
-
-
-@dataclass(frozen=True)
-class Leader:
-    node: int
-    term: int
 
 
 class System(Protocol):

@@ -14,45 +14,18 @@ from rich.console import Console
 from rich.progress import track
 
 from kvstore_chaos.checkers import explain
-from kvstore_chaos.faults import FAULTS
+from kvstore_chaos.choices import Choices as SharedChoices
 from kvstore_chaos.report import write_report
 from kvstore_chaos.simulator.machine import Machine
 from kvstore_chaos.simulator.run import Scenario, simulate
-from kvstore_chaos.workloads import WORKLOADS
 
 
-@dataclass(frozen=True)
-class Choices:
-    """What the user fixed, in place of the seed."""
-
-    nodes: int | None = None
-    mode: str | None = None
-    workload: str | None = None
-    faults: tuple[str, ...] | None = None
-
-    @classmethod
-    def parse(
-        cls, nodes: int | None, mode: str | None, workload: str | None, faults: str | None
-    ) -> "Choices":
-        if workload is not None and workload not in WORKLOADS:
-            raise ValueError(f"no workload {workload!r}; choose from {', '.join(WORKLOADS)}")
-        names = None if faults is None else tuple(filter(None, map(str.strip, faults.split(","))))
-        names = () if names == ("none",) else names
-        for name in names or ():
-            if name not in FAULTS:
-                raise ValueError(f"no fault {name!r}; choose from {', '.join(FAULTS)}")
-        choices = cls(nodes, mode, workload, names)
-        choices.scenario(0)  # refuses a mode that the workload does not run on
-        return choices
-
+class Choices(SharedChoices):
     def scenario(self, seed: int) -> Scenario:
         return Scenario.of(seed, **asdict(self))
 
     def command(self, seed: int) -> str:
-        options = asdict(self)
-        options["faults"] = None if self.faults is None else ",".join(self.faults) or "none"
-        given = "".join(f" --{name} {value}" for name, value in options.items() if value)
-        return f"kvstore sim --seed {seed}{given}"
+        return f"kvstore sim --seed {seed}{self.options()}"
 
 
 @dataclass(frozen=True)

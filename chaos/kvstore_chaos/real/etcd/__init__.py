@@ -1,0 +1,1 @@
+"""Real etcd under the same workload and checker: a control for the harness itself."""
