@@ -12,6 +12,7 @@ from kvstore.api.forwarding import Forwarder, Reply
 from kvstore.api.router import Router
 from kvstore.ports import World
 from kvstore.protocol import Request
+from kvstore.replication.dormant import Dormant
 from kvstore.replication.plugin import Channel, Context, Mode, ModeClass
 from kvstore.replication.strong.mode import StrongMode
 from kvstore.settings import TICK_SECONDS, Settings
@@ -39,8 +40,7 @@ class Node:
 
         self.modes: dict[str, Mode] = {"strong": self.strong}
         for name, mode_class in sorted(plugins.items()):
-            self.modes[name] = mode = mode_class(self._context(name), self.catalog)
-            self._receivers[name] = mode.receive
+            self._add_mode(name, mode_class)
 
         channel = Channel(world.network, f"forward-{_GROUP}")
         self._forwarder = Forwarder(self.strong.raft, channel, world.random, self._handle)
@@ -71,6 +71,22 @@ class Node:
             "members": self.settings.addresses,
             "modes": {name: mode.status() for name, mode in self.modes.items()},
         }
+
+    def _add_mode(self, name: str, mode_class: ModeClass) -> None:
+        context = self._context(name)
+
+        def install(mode: Mode) -> Mode:
+            self.modes[name], self._receivers[name] = mode, mode.receive
+            return mode
+
+        def start() -> Mode:
+            return install(mode_class(context, self.catalog))
+
+        # Recovery blocks, so a mode that has files does it before the node serves.
+        if mode_class.traits.starts_on_demand and not context.volume.names():
+            install(Dormant(name, mode_class.traits, self.catalog, start)).reconfigure()
+        else:
+            start()
 
     def _context(self, name: str) -> Context:
         world = self._world

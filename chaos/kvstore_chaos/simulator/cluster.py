@@ -28,6 +28,7 @@ class SimulatedCluster:
         tuning: Tuning,
     ) -> None:
         self.loop = loop
+        self._modes = modes
         self.nodes = [f"n{number}" for number in range(1, size + 1)]
         self.minority = random.sample(self.nodes, (size - 1) // 2)
         self.invariants = RaftInvariants()
@@ -42,10 +43,15 @@ class SimulatedCluster:
             loop.at(random.uniform(0, 0.05), self.machines[node].start)
 
     def client(
-        self, token: str = ADMIN_TOKEN, node: str | None = None, timeout: float = 10.0
+        self,
+        token: str = ADMIN_TOKEN,
+        node: str | None = None,
+        timeout: float = 10.0,
+        first: str | None = None,
     ) -> AsyncClient:
-        """Tied to one node if it is named."""
+        """Tied to `node` if that is named. Otherwise it starts at `first`, or anywhere."""
         everyone = self.network.random.sample(self.nodes, len(self.nodes))
+        everyone.sort(key=lambda each: each != first)
         hosts = f"{node}?discover=false" if node else ",".join(everyone)
         return AsyncClient(
             f"kvstore://{token}@{hosts}",
@@ -140,6 +146,11 @@ class SimulatedCluster:
         machine = self.machines[node]
         was_running = machine.node is not None
         volumes = ["strong-0", *(["eventual"] if self._eventual_data_is_safe(machine) else [])]
+        # A linearizable mode has all that it acknowledged on a majority. Its data is the target.
+        for name, mode in self._modes.items():
+            volume = machine.disk.volumes.get(name)
+            if mode.traits.checker == "linearizable" and volume is not None and volume.names():
+                volumes += [name] * 3
         machine.stop(power_lost=False)
         if not was_running:  # it has not yet recovered from the last fault
             return f"{node}: nothing"

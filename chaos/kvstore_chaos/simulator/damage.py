@@ -4,6 +4,7 @@ from random import Random
 
 from kvstore.storage.manifest import COPIES
 from kvstore_chaos.faults.base import Harm
+from kvstore_chaos.faults.damage import spoil
 from kvstore_chaos.simulator.disk import SimulatedVolume
 
 
@@ -25,12 +26,6 @@ def damage(volume: SimulatedVolume, harm: Harm, random: Random, latent: bool) ->
 
     file = volume.files[name]
     content, used = file.cached, max(len(file.cached.rstrip(b"\0")), 1)
-    if harm == "truncate" or not content:
-        del content[random.randrange(used) :]
-    elif harm == "flip":
-        content[random.randrange(used)] ^= 1 << random.randrange(8)
-    else:
-        start = max(used - random.randint(1, 100), 0)
-        content[start:used] = random.randbytes(used - start)
+    spoil(content, used, harm, random)
     file.durable, file.unsynced = bytearray(content), []
     return name

@@ -49,7 +49,7 @@ class Machine:
         self.disk = Disk(random, loop.time, self.call_later)
         self._modes, self._loop, self._random = modes, loop, random
         self._surroundings = surroundings
-        self._held: list[tuple[Callable[..., None], tuple[Any, ...]]] | None = None
+        self._held: list[tuple[Callable[..., object], tuple[Any, ...]]] | None = None
         self._wall_offset = _EPOCH_SECONDS + random.uniform(-0.05, 0.05)
         self._monotonic_offset = 0.0
 
@@ -75,7 +75,7 @@ class Machine:
 
     # Its process
 
-    def run(self, life: int, callback: Callable[..., None], *arguments: Any) -> None:
+    def run(self, life: int, callback: Callable[..., object], *arguments: Any) -> None:
         """Every piece of the node's code runs through here."""
         if life != self.life:
             return

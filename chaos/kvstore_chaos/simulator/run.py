@@ -6,8 +6,9 @@ import logging
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
+from typing import Any
 
 import msgspec
 
@@ -21,7 +22,7 @@ from kvstore_chaos.simulator.cluster import SimulatedCluster
 from kvstore_chaos.simulator.invariants import Broken, difference_between
 from kvstore_chaos.simulator.loop import Stuck, VirtualLoop
 from kvstore_chaos.workloads import WORKLOADS, Stage, Workload
-from kvstore_chaos.workloads.base import within
+from kvstore_chaos.workloads.base import check_table_settings, within
 from kvstore_client import OutcomeUnknown, Unavailable
 
 _RECOVERY_SECONDS = 30.0
@@ -38,6 +39,8 @@ class Scenario:
     workload: str
     mode: str
     faults: tuple[str, ...]
+    settings: dict[str, Any] = field(default_factory=dict)
+    """The table's, such as a quorum table's `r` and `w`."""
 
     @classmethod
     def of(
@@ -47,7 +50,10 @@ class Scenario:
         workload: str | None = None,
         mode: str | None = None,
         faults: tuple[str, ...] | None = None,
+        settings: dict[str, Any] | None = None,
     ) -> "Scenario":
+        if settings:
+            check_table_settings(mode, settings)
         random = Random(f"scenario {seed}")
         some_nodes = random.choice((1, 3, 3, 3, 3, 3, 5, 5))
         # Runs with few kinds of fault get further, and runs with many find what needs two.
@@ -61,7 +67,7 @@ class Scenario:
         if not fitting:
             raise ValueError(f"no workload {workload or 'runs'} on tables of mode {mode!r}")
         faults = some_faults if faults is None else faults
-        return cls(seed, nodes or some_nodes, random.choice(fitting), mode, faults)
+        return cls(seed, nodes or some_nodes, random.choice(fitting), mode, faults, settings or {})
 
 
 @dataclass(frozen=True)
@@ -88,6 +94,7 @@ def simulate(scenario: Scenario) -> Result:
     connect = functools.partial(cluster.client, timeout=random.choice((0.5, 2.0, 5.0)))
     admin = cluster.client(timeout=_RECOVERY_SECONDS)
     stage = Stage(scenario.mode, cluster.nodes, Random(random.random()), recorder, admin, connect)
+    stage.table_settings = scenario.settings
     workload = WORKLOADS[scenario.workload](stage)
     plan = Plan(
         [FAULTS[name] for name in scenario.faults],
@@ -144,6 +151,7 @@ def _tuning(random: Random) -> Tuning:
         window_bytes=random.choice((1000, 100_000)),
         queue_bytes=random.choice((5000, 1_000_000)),
         cache_bytes=random.choice((1000, 1_000_000)),
+        history_bytes=random.choice((3000, 1_000_000)),
         write_back_rows=random.choice((1, 5, 1000)),
     )
 

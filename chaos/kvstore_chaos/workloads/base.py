@@ -2,12 +2,15 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from random import Random
 from typing import Any, ClassVar
 
+import msgspec
+
+from kvstore.replication.registry import mode_traits
 from kvstore_chaos.checkers import Limits, Verdict
 from kvstore_chaos.history import History, Recorder
 from kvstore_client import AsyncClient, Conflict, OutcomeUnknown, Throttled, Unavailable
@@ -27,6 +30,25 @@ class Stage:
     admin: AsyncClient
     connect: Callable[[str, str | None], AsyncClient]
     """A client with this token, tied to this node, or with None free to find the leader."""
+    table_settings: Mapping[str, Any] = field(default_factory=dict)
+    """The user's, which override the workload's."""
+
+    def refuses(self, feature: str) -> bool:
+        """Never true of a store that is not ours."""
+        traits = mode_traits().get(self.mode)
+        return traits is not None and feature in traits.refusals
+
+
+class ModesWith:
+    """A workload's `modes`: all the installed ones with this checker and these verbs."""
+
+    def __init__(self, checker: str, *verbs: str) -> None:
+        self._checker, self._verbs = checker, verbs
+
+    def __iter__(self) -> Iterator[str]:
+        for name, traits in mode_traits().items():
+            if traits.checker == self._checker and all(v in traits.verbs for v in self._verbs):
+                yield name
 
 
 @dataclass
@@ -49,7 +71,7 @@ class Attempt:
 
 class Workload(ABC):
     name: ClassVar[str]
-    modes: ClassVar[tuple[str, ...]] = ("strong",)
+    modes: ClassVar[Iterable[str]] = ("strong",)
     table_settings: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, stage: Stage) -> None:
@@ -60,7 +82,8 @@ class Workload(ABC):
 
     async def set_up(self) -> None:
         self.token = await self.stage.admin.create_namespace(NAMESPACE)
-        await self.stage.admin.create_table(TABLE, self.stage.mode, **self.table_settings)
+        settings = {**self.table_settings, **self.stage.table_settings}
+        await self.stage.admin.create_table(TABLE, self.stage.mode, **settings)
 
     @abstractmethod
     async def step(self, process: Process) -> None:
@@ -97,6 +120,16 @@ class Workload(ABC):
         else:
             fields = {} if attempt.revision is None else {"revision": attempt.revision}
             recorder.ok(process.number, attempt.value, **fields)
+
+
+def check_table_settings(mode: str | None, settings: Mapping[str, Any]) -> None:
+    """Raises ValueError before a run starts, for what `create_table` would refuse in it."""
+    if mode not in mode_traits():
+        raise ValueError(f"table settings need a mode; choose from {', '.join(mode_traits())}")
+    try:
+        msgspec.convert(settings, mode_traits()[mode].table_settings)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"bad settings for a table of mode {mode}: {error}") from None
 
 
 def now() -> float:

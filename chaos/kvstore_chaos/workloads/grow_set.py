@@ -5,13 +5,14 @@ from dataclasses import replace
 
 from kvstore_chaos.checkers import Limits, Verdict, check
 from kvstore_chaos.history import History
-from kvstore_chaos.workloads.base import TABLE, Process, Workload
+from kvstore_chaos.workloads.base import TABLE, ModesWith, Process, Workload
 
 _MOST_AT_ONCE = 4
 
 
 class GrowSet(Workload):
     name = "set"
+    modes = ModesWith("linearizable", "put", "scan")
 
     async def step(self, process: Process) -> None:
         # Several adds at once through one client, so that they share a batch.

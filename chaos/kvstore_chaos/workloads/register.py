@@ -1,8 +1,11 @@
-"""Reads, writes and compare-and-set on a few keys must be linearizable."""
+"""Reads, writes and compare-and-set on a few keys must be linearizable.
+
+In a mode without conditions, deletes take the place of compare-and-set.
+"""
 
 from kvstore_chaos.checkers import Limits, Verdict, check
 from kvstore_chaos.history import History
-from kvstore_chaos.workloads.base import TABLE, Process, Workload
+from kvstore_chaos.workloads.base import TABLE, ModesWith, Process, Workload
 
 _KEYS_AT_ONCE = 2
 _WRITES_PER_KEY = 100
@@ -10,6 +13,7 @@ _WRITES_PER_KEY = 100
 
 class Register(Workload):
     name = "register"
+    modes = ModesWith("linearizable", "get", "put", "delete")
 
     async def step(self, process: Process) -> None:
         key, choice = self.random.choice(self._keys()), self.random.random()
@@ -20,6 +24,11 @@ class Register(Workload):
         elif choice < 0.7 or key not in process.memory:
             with self.attempt(process, "write", self.unique(), key=key) as write:
                 process.memory[key] = (write.value, await table.put(key, write.value))
+        elif self.stage.refuses("conditions"):
+            # Seldom, since each gives a stale read of nothing an excuse.
+            if choice < 0.75:
+                with self.attempt(process, "delete", key=key):
+                    await table.delete(key)
         else:
             (expected, revision), new = process.memory.pop(key), self.unique()
             with self.attempt(process, "cas", [expected, new], key=key):

@@ -1,0 +1,74 @@
+"""All that a replication mode needs, under names that stay. See docs/writing-a-mode.md.
+
+The quorum mode imports nothing else of this project, and import-linter keeps it so.
+"""
+
+from kvstore.ports import Callback, StorageError
+from kvstore.protocol import (
+    DELETE,
+    GET,
+    GET_MANY,
+    PUT,
+    PUT_MANY,
+    SCAN,
+    Delete,
+    Outcome,
+    Put,
+    PutMany,
+    Record,
+    Scan,
+    Verb,
+    encode,
+)
+from kvstore.replication.durable import DurableStore
+from kvstore.replication.plugin import Batch, Context, Done, Mode, Traits
+from kvstore.replication.transfer import Chunk, Pull, Receiver, Rows, Sender, Source
+from kvstore.settings import TICK_SECONDS
+from kvstore.state import keys, reading
+from kvstore.state.catalog import Catalog, Table
+from kvstore.storage.segments import Health
+from kvstore_client import limits, wire
+from kvstore_client.errors import Invalid, KVStoreError, TooLarge, Unsupported
+
+__all__ = [
+    "DELETE",
+    "GET",
+    "GET_MANY",
+    "PUT",
+    "PUT_MANY",
+    "SCAN",
+    "TICK_SECONDS",
+    "Batch",
+    "Callback",
+    "Catalog",
+    "Chunk",
+    "Context",
+    "Delete",
+    "Done",
+    "DurableStore",
+    "Health",
+    "Invalid",
+    "KVStoreError",
+    "Mode",
+    "Outcome",
+    "Pull",
+    "Put",
+    "PutMany",
+    "Receiver",
+    "Record",
+    "Rows",
+    "Scan",
+    "Sender",
+    "Source",
+    "StorageError",
+    "Table",
+    "TooLarge",
+    "Traits",
+    "Unsupported",
+    "Verb",
+    "encode",
+    "keys",
+    "limits",
+    "reading",
+    "wire",
+]

@@ -1,0 +1,162 @@
+"""A mode's data on disk: a log in front of a store, with checkpoints and recovery.
+
+The mode logs items of its own type, and each is applied only once it is synced. So the store never
+shows what a crash could take back. The log is trimmed only behind what the engine has flushed.
+"""
+
+import logging
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import msgspec
+from msgspec import Raw
+
+from kvstore.ports import Callback, Damaged, StorageError
+from kvstore.protocol import encode
+from kvstore.replication.plugin import Context
+from kvstore.replication.transfer import NO_PEER_TO_REPAIR_FROM
+from kvstore.state import keys
+from kvstore.state.catalog import Catalog
+from kvstore.storage.segments import Health, SegmentFiles
+from kvstore.storage.store import Store
+from kvstore.storage.wal import WriteAheadLog
+
+logger = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
+Summary = TypeVar("Summary")
+
+_ENGINE = "engine"
+
+_decode_record = msgspec.msgpack.Decoder(list[tuple[int, int, Raw]]).decode
+_decode_position = msgspec.msgpack.Decoder(tuple[int, Raw]).decode
+
+
+class DurableStore(Generic[Item, Summary]):
+    """Construct it, call `replay`, then `start`. Those three block; nothing later does."""
+
+    def __init__(
+        self,
+        context: Context,
+        item_type: Any,
+        summary_type: type[Summary],
+        apply: Callable[[Item], None],
+    ) -> None:
+        """`apply` changes `store` and `summary`, which reach the engine together."""
+        self._context = context
+        self._tuning = tuning = context.settings.tuning
+        self._decode_item = msgspec.msgpack.Decoder(item_type).decode
+        self._apply_item = apply
+        self._files = SegmentFiles(context.volume, context.random, tuning.segment_bytes)
+        self._wal = WriteAheadLog(self._files, context.volume, context.clock)
+        self._recovery = self._files.recover()
+        self.note = self._recovery.note
+        """A few bytes, kept twice, that outlive any damage to the data. Empty on a new node."""
+        self.store = self._open_store()
+        self.applied = 0
+        """The number of the item being applied, or else of the last one."""
+        self.summary = summary_type()
+        if position := self.store.position():
+            self.applied, summary = _decode_position(position)
+            self.summary = msgspec.msgpack.decode(summary, type=summary_type)
+        self._committed = self._logged = self.applied
+        self._unsynced_bytes = self._unflushed_bytes = 0
+        self._flushes = 0
+
+    def replay(self) -> Health:
+        """Applies what the engine lacks, and says whether synced items may have been lost.
+
+        That is said only once, so the mode should keep it in the note that it gives to `start`.
+        """
+        health = self._recovery.health
+        for _, record in self._recovery.records:
+            for number, size_bytes, item in _decode_record(record):
+                if number > self.applied + 1:
+                    health = Health.DAMAGED
+                if number > self.applied:
+                    self._apply(number, self._decode_item(item), size_bytes)
+        self._recovery.records.clear()
+        self._logged = self.applied
+        if health is Health.DAMAGED and not self._context.settings.peers:
+            raise StorageError(f"a table's log is damaged; {NO_PEER_TO_REPAIR_FROM}")
+        return health
+
+    def start(self, note: bytes) -> None:
+        self.note = note
+        self._files.start(note)
+
+    @property
+    def overloaded(self) -> bool:
+        """While this holds, log nothing that can be refused."""
+        return self._unsynced_bytes > self._tuning.queue_bytes
+
+    def log(self, item: Item, size_bytes: int, applied: Callback) -> None:
+        """Items logged in one turn share one sync, and are applied in order."""
+        self._logged = number = self._logged + 1
+        self._unsynced_bytes += size_bytes
+        self._wal.append((number, size_bytes, item), number)
+
+        def synced() -> None:
+            self._unsynced_bytes -= size_bytes
+            self._apply(number, item, size_bytes)
+            if self._unflushed_bytes >= self._tuning.checkpoint_bytes and not self._flushes:
+                self.checkpoint(lambda: None)
+            applied()
+
+        self._wal.sync(synced)
+
+    def save_note(self, note: bytes, saved: Callback) -> None:
+        if note != self.note:
+            self.note = note
+            self._wal.set_note(note)
+        self._wal.sync(saved)
+
+    def checkpoint(self, done: Callback) -> None:
+        """Calls back once the engine holds, by itself, all that has been applied."""
+        self._unflushed_bytes = 0
+        self._flushes += 1
+        self._commit()
+        number = self.applied
+
+        def flushed() -> None:
+            self._flushes -= 1
+            # The last item stays, to show a later start if the engine has gone backwards.
+            self._wal.trim(number - 1)
+            done()
+
+        self.store.engine.flush(flushed)
+
+    def tick(self) -> None:
+        if self.store.changed or self._committed != self.applied:
+            self._commit()
+
+    def reclaim_dropped_tables(self, catalog: Catalog) -> None:
+        """For rows whose keys start with their table's prefix."""
+        low, end = keys.of_kind(keys.DATA)
+        while first := next(self.store.scan(low, end), None):
+            table_id = keys.number_in(first[0])
+            if catalog.was_dropped(table_id):
+                self.store.drop_range(keys.of_table(table_id))
+            low = keys.of_table(table_id)[1]
+
+    def _open_store(self) -> Store:
+        volume = self._context.volume
+        try:
+            return Store(volume.open_engine(_ENGINE), self._tuning)
+        except Damaged as error:
+            if not self._context.settings.peers:
+                raise StorageError(f"{error}; {NO_PEER_TO_REPAIR_FROM}") from None
+            logger.error("%s; starting again from the log", error)
+            volume.remove(_ENGINE)
+            return Store(volume.open_engine(_ENGINE), self._tuning)
+
+    def _apply(self, number: int, item: Item, size_bytes: int) -> None:
+        self.applied = number
+        self._apply_item(item)
+        self._unflushed_bytes += size_bytes
+        if self.store.full:
+            self._commit()
+
+    def _commit(self) -> None:
+        self._committed = self.applied
+        self.store.commit(encode((self.applied, self.summary)))
