@@ -1,0 +1,47 @@
+"""What every replication mode must do, as tests that any installed mode can run.
+
+    @pytest.mark.parametrize("clause", CLAUSES)
+    def test_the_contract(clause):
+        verify("my-mode", clause)
+
+Each clause drives a simulated cluster through the public client. What a mode does not offer it
+must refuse as `Invalid`, and what it offers must work. Its `Traits` say how much is asked of it.
+"""
+
+from contextlib import closing
+
+from kvstore_chaos.contract import failures, verbs
+from kvstore_chaos.contract.rig import Breach, Rig
+from kvstore_chaos.simulator.loop import VirtualLoop
+from kvstore_chaos.simulator.run import Scenario, quiet_nodes, simulate
+from kvstore_chaos.workloads import WORKLOADS
+
+_SCRIPTS = {clause.__name__: clause for clause in (*verbs.CLAUSES, *failures.CLAUSES)}
+_SIMULATED = "its_workloads_pass_under_random_faults"
+_LONGEST_SECONDS = 600
+_SEEDS = 3
+
+CLAUSES = [*_SCRIPTS, _SIMULATED]
+
+
+def verify(mode: str, clause: str) -> None:
+    """Raises Breach, or whatever error the client did not expect."""
+    if clause == _SIMULATED:
+        _simulate(mode)
+        return
+    with closing(VirtualLoop()) as loop, quiet_nodes():
+        rig = Rig(loop, mode)
+        loop.run(rig.set_up(), _LONGEST_SECONDS)
+        loop.run(_SCRIPTS[clause](rig), _LONGEST_SECONDS)
+
+
+def _simulate(mode: str) -> None:
+    if not any(mode in workload.modes for workload in WORKLOADS.values()):
+        raise Breach(f"no workload fits the checker and verbs of {mode}, so nothing judges it")
+    for seed in range(_SEEDS):
+        verdict = simulate(Scenario.of(seed, mode=mode)).verdict
+        if not verdict.valid:
+            raise Breach(f"{verdict.reason}\nreplay: kvstore sim --seed {seed} --mode {mode}")
+
+
+__all__ = ["CLAUSES", "Breach", "verify"]
