@@ -9,28 +9,33 @@ from typing import Annotated
 import typer
 
 from kvstore.cli.exits import interruptible_once
-from kvstore_chaos.demos import DEMOS
+from kvstore_chaos.demos import DEMOS, SIMULATED_DEMOS
 
 _RUNS = Path("kvstore-runs")
+_ALL = DEMOS | SIMULATED_DEMOS
 
 
 def demo(
-    name: Annotated[str, typer.Argument(help=f"One of: {', '.join(DEMOS)}.")] = "tour",
+    name: Annotated[str, typer.Argument(help=f"One of: {', '.join(_ALL)}.")] = "tour",
     out: Annotated[
         Path | None,
         typer.Option(help=f"For the histories and reports.  [default: {_RUNS}/demo-TIME]"),
     ] = None,
 ) -> None:
-    """Watch both modes go through a partition, with checked histories."""
+    """Watch tables go through a partition, or compare every mode with `spectrum`."""
     from kvstore.launcher import LocalCluster
     from kvstore_chaos.demos.narration import Narrator
 
-    if name not in DEMOS:
-        raise typer.BadParameter(f"choose from {', '.join(DEMOS)}", param_hint="NAME")
-    run = resolve_name(DEMOS[name])
+    if name not in _ALL:
+        raise typer.BadParameter(f"choose from {', '.join(_ALL)}", param_hint="NAME")
+    run = resolve_name(_ALL[name])
     out = out or _RUNS / time.strftime("demo-%Y%m%d-%H%M%S")
     out.mkdir(parents=True, exist_ok=True)
     narrator = Narrator()
+    if name in SIMULATED_DEMOS:
+        run(narrator, out)
+        narrator.conclude()
+        return
     narrator.chapter("Three nodes start", "Each is a real process with its own data directory.")
     with interruptible_once(), tempfile.TemporaryDirectory(prefix="kvstore-demo-") as directory:
         try:
@@ -43,4 +48,4 @@ def demo(
         finally:
             for log in Path(directory).glob("*.log"):
                 (out / log.name).write_bytes(log.read_bytes())
-    narrator.conclude()
+    narrator.conclude("The nodes are stopped and their data is removed.")

@@ -1,9 +1,14 @@
-"""Demonstrations on a real cluster, each of which checks what it says.
+"""Demonstrations, each of which checks what it says.
 
 A demo is one module here with `run(cluster, narrator, out)`, listed in `DEMOS`. It is given three
-running nodes with the fault proxy, and a directory for what it writes.
+running nodes with the fault proxy, and a directory for what it writes. One that makes its own
+simulated clusters has `run(narrator, out)`, and is listed in `SIMULATED_DEMOS`.
 """
 
 DEMOS = {
     "tour": "kvstore_chaos.demos.tour:run",
+}
+
+SIMULATED_DEMOS = {
+    "spectrum": "kvstore_chaos.demos.spectrum:run",
 }

@@ -29,7 +29,8 @@ class Narrator:
     def chapter(self, title: str, explanation: str) -> None:
         self._chapters += 1
         self._console.print(f"\n{self._chapters}. {title}", style="bold cyan")
-        self.say(explanation)
+        if explanation:
+            self.say(explanation)
 
     def say(self, text: str) -> None:
         self._wrapped(text)
@@ -57,12 +58,10 @@ class Narrator:
             raise Failure(f"this did not hold: {statement}")
         self._claims += 1
 
-    def conclude(self) -> None:
+    def conclude(self, remark: str = "") -> None:
         seconds = time.monotonic() - self._began
         summary = f"All {self._claims} claims held, in {seconds:.0f} seconds."
-        self._console.print(
-            f"\n{summary} The nodes are stopped and their data is removed.", style="bold"
-        )
+        self._console.print(f"\n{summary} {remark}".rstrip(), style="bold")
         self._console.print("For a cluster of your own: kvstore up")
 
     def _wrapped(self, text: str, style: str | None = None) -> None:
