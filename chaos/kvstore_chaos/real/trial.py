@@ -6,6 +6,7 @@ import traceback
 from pathlib import Path
 
 from kvstore.launcher import LaunchError, LocalCluster
+from kvstore.launcher.survey import Status
 from kvstore_chaos.checkers import Violation
 from kvstore_chaos.experiment import conduct
 from kvstore_chaos.history import Recorder
@@ -96,28 +97,11 @@ class KvstoreTrial:
         async def equal() -> bool:
             nonlocal difference
             cluster.require_running()
-            difference = await self._difference_in_status()
+            difference = difference_in_status(cluster.nodes, await cluster.statuses())
             return difference is None
 
         await within(RECOVERY_SECONDS, equal)
         return difference or await self._difference_in_rows(admin)
-
-    async def _difference_in_status(self) -> str | None:
-        statuses = await self._cluster.statuses()
-        views = {}
-        for node in self._cluster.nodes:
-            if node not in statuses:
-                return f"{node} does not answer."
-            modes = statuses[node]["modes"]
-            for mode, status in modes.items():
-                if any(status.get(name, whole) != whole for name, whole in _WHOLE.items()):
-                    return f"{node} has not refilled its {mode} tables: {status}"
-            vectors = [status.get("vector") for status in modes.values()]
-            views[node] = (modes["strong"]["applied"], modes["strong"]["revision"], vectors)
-        first, *others = views.values()
-        if any(view != first for view in others):
-            return f"The nodes' applied indexes, revisions or vectors differ: {views}"
-        return None
 
     async def _difference_in_rows(self, admin: AsyncClient) -> str | None:
         """A linearizable table never shows one replica's own rows, so it is left out."""
@@ -138,3 +122,20 @@ class KvstoreTrial:
                 if rows[one] != rows[other]:
                     return f"{one} and {other} hold different rows in {table.name}."
         return None
+
+
+def difference_in_status(nodes: list[str], statuses: dict[str, Status]) -> str | None:
+    views = {}
+    for node in nodes:
+        if node not in statuses:
+            return f"{node} does not answer."
+        modes = statuses[node]["modes"]
+        for mode, status in modes.items():
+            if any(status.get(name, whole) != whole for name, whole in _WHOLE.items()):
+                return f"{node} has not refilled its {mode} tables: {status}"
+        vectors = [status.get("vector") for status in modes.values()]
+        views[node] = (modes["strong"]["applied"], modes["strong"]["revision"], vectors)
+    first, *others = views.values()
+    if any(view != first for view in others):
+        return f"The nodes' applied indexes, revisions or vectors differ: {views}"
+    return None

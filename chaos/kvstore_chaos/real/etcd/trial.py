@@ -21,7 +21,8 @@ from kvstore_chaos.workloads.base import Process, within
 from kvstore_chaos.workloads.register import Register
 from kvstore_client import AsyncClient, Unavailable
 
-_CALL_SECONDS = 0.5
+# Short, so that the clients of a member that is cut off get past their writes to some reads.
+_CALL_SECONDS = 0.25
 
 
 class _Register(Register):
