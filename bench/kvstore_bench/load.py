@@ -98,15 +98,22 @@ class ClosedLoop:
         end = began + seconds
         callers = itertools.islice(itertools.cycle(connections), self.in_flight)
         await asyncio.gather(*map(call, callers))
-        rate = len(latencies) / (clock() - began)
+        taken = clock() - began
         kept = await data.read_back(connections[0], written)
         errors += ["an acknowledged write was not read back"] * kept.count(False)
-        latencies.sort()
-        p50, p99 = (
-            latencies[int(len(latencies) * share)] * 1000 if latencies else None
-            for share in (0.5, 0.99)
-        )
-        return Sample(rate, p50, p99, len(errors), errors[0] if errors else None)
+        return Sample.of_calls(latencies, taken, errors)
+
+
+class WarmReads:
+    """One caller's gets, after its client has read every key once."""
+
+    def missing(self) -> list[str]:
+        return []
+
+    async def run(self, system: System, data: Dataset, seconds: float) -> Sample:
+        async with system.connect(system.leader().node) as connection:
+            await asyncio.gather(*map(connection.get, data.keys))
+            return await ClosedLoop("get", 1).drive([connection], data, seconds)
 
 
 class Failover:

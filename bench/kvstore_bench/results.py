@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 
@@ -16,6 +16,17 @@ class Sample:
     first_error: str | None = None
     elections: int = 0
     """Terms that passed though no node was killed."""
+
+    @classmethod
+    def of_calls(cls, latencies: list[float], seconds: float, errors: list[str]) -> "Sample":
+        ordered = sorted(latencies)
+        p50, p99 = (
+            ordered[int(len(ordered) * share)] * 1000 if ordered else None for share in (0.5, 0.99)
+        )
+        return cls(len(ordered) / seconds, p50, p99, len(errors), errors[0] if errors else None)
+
+    def with_error(self, error: str) -> "Sample":
+        return replace(self, errors=self.errors + 1, first_error=self.first_error or error)
 
     @classmethod
     def summary(cls, runs: Sequence[Self]) -> Self:

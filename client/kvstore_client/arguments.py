@@ -1,5 +1,7 @@
 """Callers' keyword arguments in their wire form, checked on the way."""
 
+import itertools
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from kvstore_client import limits, wire
@@ -76,3 +78,27 @@ def checked_size(payload_bytes: int, key_count: int) -> int:
     if payload_bytes + key_count * _FRAMING_BYTES + _ENVELOPE_BYTES > limits.MAX_REQUEST_BYTES:
         raise limits.request_too_large()
     return payload_bytes
+
+
+def encode_keys(keys: Iterable[str]) -> tuple[list[str], list[bytes], int]:
+    """The keys as given, as sent, and their size."""
+    if isinstance(keys, str) or not isinstance(keys, Iterable):
+        raise Invalid(f"get_many takes a list of keys, not one {type(keys).__name__}")
+    names = list(itertools.islice(keys, limits.MAX_KEYS_PER_CALL + 1))
+    limits.check_key_count(len(names))
+    raw_keys = [encode_key(key) for key in names]
+    return names, raw_keys, checked_size(sum(map(len, raw_keys)), len(raw_keys))
+
+
+def encode_pairs(
+    values: Mapping[str, Any], encode: Callable[[Any], bytes], extra_bytes_each: int = 0
+) -> tuple[list[tuple[bytes, bytes]], int]:
+    if not isinstance(values, Mapping):
+        raise Invalid(f"put_many takes a mapping, not {type(values).__name__}")
+    limits.check_key_count(len(values))
+    pairs, size = [], 0
+    for key, value in values.items():
+        raw_key, encoded = encode_key(key), encode(value)
+        pairs.append((raw_key, encoded))
+        size = checked_size(size + len(raw_key) + len(encoded) + extra_bytes_each, len(pairs))
+    return pairs, size

@@ -36,6 +36,8 @@ class TransactionTable(Generic[T]):
 
     get = blocking(AsyncTransactionTable[T].get)
     entry = blocking(AsyncTransactionTable[T].entry)
+    get_many = blocking(AsyncTransactionTable[T].get_many)
+    put_many = blocking(AsyncTransactionTable[T].put_many)
     scan = blocking_iterator(AsyncTransactionTable[T].scan)
     put = blocking(AsyncTransactionTable[T].put)
     delete = blocking(AsyncTransactionTable[T].delete)
@@ -110,8 +112,8 @@ class Lease(_BlockingScope):
     renew = blocking(AsyncLease.renew)
     revoke = blocking(AsyncLease.revoke)
 
-    def abandon(self) -> None:
-        self._inner.abandon()
+    def stop_renewing(self) -> None:
+        self._inner.stop_renewing()
 
 
 class Lock(_BlockingScope):

@@ -212,7 +212,7 @@ class AsyncRegistration(Scope):
         try:
             await self._roster.add(await lease, self._value)
         except BaseException:
-            lease.abandon()
+            lease.stop_renewing()
             raise
 
     async def _keep_registered(self) -> None:

@@ -24,13 +24,14 @@ class AsyncLease(Scope):
         self.ended = False
         """Whether it is known to be over."""
         self._driver, self._timeout, self._keep_alive = driver, timeout, keep_alive
-        self._sure_until = -math.inf
+        self.sure_until = -math.inf
+        """On the monotonic clock."""
         self._renewer: Background | None = None
 
     @property
     def remaining(self) -> float:
         """Seconds for which it is sure to last, counted from when the last renewal was sent."""
-        return 0.0 if self.ended else max(self._sure_until - self._driver.now(), 0.0)
+        return 0.0 if self.ended else max(self.sure_until - self._driver.now(), 0.0)
 
     @property
     def alive(self) -> bool:
@@ -41,16 +42,16 @@ class AsyncLease(Scope):
         """Starts the TTL again, or raises LeaseNotFound."""
         sent_at = self._driver.now()
         self.ttl = await self._call("renew_lease", self.id) / 1000
-        self._sure_until = max(self._sure_until, sent_at + self.ttl)
+        self.sure_until = max(self.sure_until, sent_at + self.ttl)
 
     async def revoke(self) -> None:
         """Raises LeaseNotFound if it had already expired."""
-        self.abandon()
+        self.stop_renewing()
+        self.ended = True
         await self._call("revoke_lease", self.id)
 
-    def abandon(self) -> None:
-        """Stops renewing, and lets it run out."""
-        self.ended = True
+    def stop_renewing(self) -> None:
+        """Lets it run out."""
         if self._renewer is not None:
             self._renewer.cancel()
 
@@ -58,7 +59,7 @@ class AsyncLease(Scope):
         if not self.id:
             sent_at = self._driver.now()
             self.id = await self._call("grant_lease", self._ttl_ms)
-            self._sure_until = sent_at + self.ttl
+            self.sure_until = sent_at + self.ttl
             if self._keep_alive:
                 self._renewer = self._driver.spawn(self._renew_for_ever())
 

@@ -57,7 +57,7 @@ async def _claim_and_load(
     claim, backoff = key + CLAIM_SUFFIX, Backoff(table._driver, timeout)
     look = table._route("get_many", timeout)  # past the cache, and at the mode's strongest level
     while True:
-        row, claimed = await table._rows(look, [key, claim])
+        _, (row, claimed) = await table._rows(look, [key, claim])
         if row is not None:
             return table._decode(row[ROW_HEADER_BYTES:])
         with contextlib.suppress(OutcomeUnknown):
@@ -67,7 +67,7 @@ async def _claim_and_load(
             break
     try:
         # The previous holder may have finished between the look and the claim.
-        (row,) = await table._rows(look, [key])
+        _, (row,) = await table._rows(look, [key])
         if row is not None:
             return table._decode(row[ROW_HEADER_BYTES:])
         loaded = loader()

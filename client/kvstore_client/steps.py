@@ -22,7 +22,7 @@ from kvstore_client.open_transactions import refuse_plain_write
 from kvstore_client.values import encode_value
 
 _FENCE = re.compile(r"(?P<table>[^:]+):(?P<key>[^:]+):(?P<token>[0-9]{1,18})")
-_STEP_FRAMING_BYTES = 60
+STEP_FRAMING_BYTES = 60
 
 Encoded = tuple[Any, ...]
 
@@ -131,7 +131,7 @@ def lease_id(lease: HasId | int) -> int:
 
 
 def size_of(step: Encoded) -> int:
-    return len(step[1]) + (len(step[2]) if step[0] == "put" else 0) + _STEP_FRAMING_BYTES
+    return len(step[1]) + (len(step[2]) if step[0] == "put" else 0) + STEP_FRAMING_BYTES
 
 
 def encode_steps(steps: Iterable[Step]) -> Iterable[tuple[str, Encoded]]:

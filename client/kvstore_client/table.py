@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypedDict, TypeVar
@@ -16,6 +15,8 @@ from kvstore_client.arguments import (
     encode_bounds,
     encode_condition,
     encode_idempotency_key,
+    encode_keys,
+    encode_pairs,
     encode_ttl,
 )
 from kvstore_client.backoff import Backoff
@@ -153,11 +154,7 @@ class AsyncTable(Generic[T]):
         self, keys: Iterable[str], *, read: ReadLevel | None = None, timeout: float | None = None
     ) -> dict[str, T]:
         """The values of those keys that exist, all as of one moment."""
-        if isinstance(keys, str) or not isinstance(keys, Iterable):
-            raise Invalid(f"get_many takes a list of keys, not one {type(keys).__name__}")
-        names = list(itertools.islice(keys, limits.MAX_KEYS_PER_CALL + 1))
-        limits.check_key_count(len(names))
-        rows = await self._rows(self._read_route("get_many", read, timeout), names)
+        names, rows = await self._rows(self._read_route("get_many", read, timeout), keys)
         return {
             key: self._decode(row[ROW_HEADER_BYTES:])
             for key, row in zip(names, rows, strict=True)
@@ -266,14 +263,7 @@ class AsyncTable(Generic[T]):
         timeout: float | None = None,
     ) -> int:
         """Stores all the values or none, under one revision."""
-        if not isinstance(values, Mapping):
-            raise Invalid(f"put_many takes a mapping, not {type(values).__name__}")
-        limits.check_key_count(len(values))
-        pairs, size = [], 0
-        for key, value in values.items():
-            raw_key, encoded = encode_key(key), self._encode(value)
-            pairs.append((raw_key, encoded))
-            size = checked_size(size + len(raw_key) + len(encoded), len(pairs))
+        pairs, size = encode_pairs(values, self._encode)
         route = self._write_route("put_many", timeout, idempotency_key)._replace(joins=False)
         keys = [raw_key for raw_key, _ in pairs]
         revision: int = await self._bypass_cache(route, (pairs, encode_ttl(ttl)), size, keys)
@@ -434,11 +424,11 @@ class AsyncTable(Generic[T]):
         route = self._route(verb, timeout, joins=verb == "get")
         return route._replace(read=check_read_level(read) or self._read)
 
-    async def _rows(self, route: Route, keys: list[str]) -> list[bytes | None]:
-        raw_keys = [encode_key(key) for key in keys]
-        size = checked_size(sum(map(len, raw_keys)), len(raw_keys))
-        rows: list[bytes | None] = await self._bypass_cache(route, raw_keys, size, raw_keys)
-        return rows
+    async def _rows(
+        self, route: Route, keys: Iterable[str]
+    ) -> tuple[list[str], list[bytes | None]]:
+        names, raw_keys, size = encode_keys(keys)
+        return names, await self._bypass_cache(route, raw_keys, size, raw_keys)
 
     def _route(self, verb: str, timeout: float | None, joins: bool = False) -> Route:
         seconds = choose_timeout(timeout, self._timeout)

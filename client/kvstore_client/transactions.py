@@ -6,7 +6,7 @@ whose fate it does not know.
 
 import contextlib
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from typing import Any, Generic, Literal, Self, TypeVar, get_args, overload
 
 from kvstore_client import limits, open_transactions, steps
@@ -14,6 +14,8 @@ from kvstore_client.arguments import (
     ANY_REVISION,
     encode_condition,
     encode_idempotency_key,
+    encode_keys,
+    encode_pairs,
     encode_ttl,
 )
 from kvstore_client.backoff import Backoff
@@ -43,6 +45,7 @@ ISOLATION_LEVELS: tuple[Isolation, ...] = get_args(Isolation)
 DEFAULT_LIFETIME = 30.0
 
 _ROLLBACK_SECONDS = 1.0
+_ALONE_BYTES = limits.MAX_VALUE_BYTES  # or with others it could take a batch over the request limit
 _LEAVES_NO_TRACE = (Invalid, Denied, NotFound, Throttled)
 
 
@@ -120,15 +123,17 @@ class AsyncPart(Scope):
 
     def _on_table(self, verb: str, table: AsyncTable[Any], size: int, *rest: Any) -> Awaitable[Any]:
         self._require_open()
-        route = Route(verb, table._view, self._timeout, joins=verb != "tx_scan")
+        route = Route(
+            verb, table._view, self._timeout, joins=verb != "tx_scan" and size < _ALONE_BYTES
+        )
         return self.driver.submit(route, (self._id, *rest), size)
 
-    async def _write(self, table: AsyncTable[Any], step: steps.Encoded) -> None:
-        size = steps.size_of(step)
+    async def _write(self, table: AsyncTable[Any], *each: steps.Encoded) -> None:
+        size = sum(map(steps.size_of, each))
         self._last_number += 1
         self._unsure_writes += 1
         try:
-            await self._on_table("tx_write", table, size, self._last_number, step)
+            await self._on_table("tx_write", table, size, self._last_number, each)
         except _LEAVES_NO_TRACE:
             self._unsure_writes -= 1
             raise
@@ -214,7 +219,12 @@ class AsyncTransaction(AsyncPart):
             steps.observe_revision(self._written_views, revision)
         return self.revision
 
-    async def rollback(self) -> None:
+    async def rollback(self, *, confirm: bool = False) -> None:
+        """Raises nothing, unless told to `confirm` that the leader has heard."""
+        if confirm and self.is_open:
+            self.is_open = False
+            with contextlib.suppress(Contention):  # it has ended already
+                await self._call("tx_leave", self._id, False)
         await self._give_up()
 
     async def _start(self) -> None:
@@ -300,6 +310,13 @@ class AsyncTransactionTable(Generic[T]):
         row = await self._part._on_table("tx_get", self._table, len(raw_key), raw_key)
         return None if row is None else self._table._entry(key, row)
 
+    async def get_many(self, keys: Iterable[str]) -> dict[str, T]:
+        """The values of those keys that exist."""
+        names, raw_keys, size = encode_keys(keys)
+        rows = await self._part._on_table("tx_get_many", self._table, size, raw_keys)
+        decode, found = self._table._decode, zip(names, rows, strict=True)
+        return {key: decode(row[ROW_HEADER_BYTES:]) for key, row in found if row is not None}
+
     async def scan(
         self,
         prefix: str = "",
@@ -332,6 +349,11 @@ class AsyncTransactionTable(Generic[T]):
         rest = (encode_ttl(ttl, keep_ttl), encode_condition(if_revision, if_absent, if_exists))
         step = steps.put_step(encode_key(key), self._table._encode(value), *rest, lease)
         await self._part._write(self._table, step)
+
+    async def put_many(self, values: Mapping[str, T], *, ttl: float | None = None) -> None:
+        pairs, _ = encode_pairs(values, self._table._encode, steps.STEP_FRAMING_BYTES)
+        ttl_ms = encode_ttl(ttl)
+        await self._part._write(self._table, *[steps.put_step(*pair, ttl_ms) for pair in pairs])
 
     async def delete(
         self, key: str, *, if_revision: int = ANY_REVISION, if_exists: bool = False

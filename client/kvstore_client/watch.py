@@ -6,7 +6,7 @@ same question. The position moves only past events that the caller has been give
 
 import itertools
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
 
@@ -33,6 +33,16 @@ class Event(Generic[T]):
     value: T | None
     revision: int
     """The events of one transaction share it, and come together."""
+
+
+def group_events(events: Iterable[Event[T]]) -> list[list[Event[T]]]:
+    return [list(group) for _, group in itertools.groupby(events, lambda event: event.revision)]
+
+
+def parse_position(text: str | None) -> int | str | None:
+    """The inverse of `str(watch.position)`."""
+    is_revision = text is not None and text.isascii() and text.isdigit() and len(text) < 20
+    return int(text or 0) if is_revision else text
 
 
 class AsyncWatch(Scope, Generic[T]):
@@ -107,9 +117,8 @@ class AsyncWatch(Scope, Generic[T]):
 
     async def _fill(self, wait: float) -> None:
         raw, through = await self._ask(self._polled_through, wait)
-        groups = itertools.groupby(map(self._event, raw), lambda event: event.revision)
         # Each is reversed, so that its next event is at the cheap end.
-        self._unread = deque([list(group)[::-1] for _, group in groups])
+        self._unread = deque([group[::-1] for group in group_events(map(self._event, raw))])
         self._polled_through = through
         if not self._unread:
             self.position = through

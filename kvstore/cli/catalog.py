@@ -135,3 +135,21 @@ def drop_table(
 
 def _settings_text(settings: dict[str, Any]) -> str:
     return " ".join(f"{name}={value}" for name, value in settings.items())
+
+
+@table.command("grant")
+def grant(
+    name: TableName,
+    reader: Annotated[str | None, typer.Argument(metavar="[NAMESPACE]")] = None,
+    revoke: Annotated[bool, typer.Option("--revoke", help="Take the grant back.")] = False,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    url: Url = None,
+    directory: ClientDirectory = None,
+) -> None:
+    """Let another namespace read a table, and list those that may."""
+    if revoke and reader is None:
+        raise typer.BadParameter("--revoke needs a NAMESPACE")
+    with connect(url, directory, timeout) as client:
+        if reader is not None:
+            (client.revoke if revoke else client.grant)(name, reader)
+        print_table(["READER"], [[each] for each in client.list_grants(name)])

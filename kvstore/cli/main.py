@@ -25,6 +25,8 @@ _COMMANDS = {
     "delete": "kvstore.cli.keys:delete",
     "incr": "kvstore.cli.keys:incr",
     "scan": "kvstore.cli.keys:scan",
+    "watch": "kvstore.cli.coordination:watch",
+    "lock": "kvstore.cli.coordination:lock",
     "fault": "kvstore.cli.fault:fault",
 }
 # So that `incr T k -1` takes a negative number, not an option.

@@ -36,6 +36,7 @@ def _handler(operation: type, run: Any, joins: bool = True, writes: bool = False
 
 _ON_TABLES = {
     "tx_get": _handler(tx.Read, Transactions.get),
+    "tx_get_many": _handler(tx.ReadMany, Transactions.get_many),
     "tx_scan": _handler(tx.Scan, Transactions.scan, joins=False),
     "tx_write": _handler(tx.Write, Transactions.write),
 }
@@ -65,7 +66,7 @@ class Desk:
     def needs_confirmation(self, batch: Batch) -> bool:
         """What only touches a transaction's buffer does not: a stale leader cannot commit it."""
         verb = batch.request.verb
-        if verb in ("tx_get", "tx_scan"):
+        if verb in ("tx_get", "tx_get_many", "tx_scan"):
             return self.transactions.reads_latest(batch.operations)
         return verb not in ("tx_write", "tx_leave")
 
@@ -88,10 +89,11 @@ class Desk:
             except KVStoreError as error:
                 outcome.fail_next(error)
                 continue
-            outcome.results.append(result)
-            row = result[-1] if type(result) is tuple else result
-            if type(row) is bytes and (size_bytes := size_bytes + len(row)) > _ANSWER_BYTES:
-                break  # the client asks again for the rest
+            encoded = encode(result)
+            if size_bytes + len(encoded) > _ANSWER_BYTES and outcome.results:
+                break  # the client asks again for the rest, which is safe to repeat
+            size_bytes += len(encoded)
+            outcome.results.append(Raw(encoded))
         done(outcome)
 
     def seal(self, batch: Batch) -> Raw:

@@ -94,21 +94,23 @@ class Transaction:
 
     # Writing
 
-    def write(self, participant: Participant, key: bytes, step: Step) -> None:
-        payload_bytes = len(key) + (len(step.value) if isinstance(step, Put) else 0)
-        if len(self._steps) >= limits.MAX_KEYS_PER_CALL:
+    def write(self, participant: Participant, prefix: bytes, steps: list[Step]) -> None:
+        payload_bytes = sum(len(each.key) + len(getattr(each, "value", b"")) for each in steps)
+        if len(self._steps) + len(steps) > limits.MAX_KEYS_PER_CALL:
             raise TooLarge(f"a transaction can make at most {limits.MAX_KEYS_PER_CALL} writes")
         if self._payload_bytes + payload_bytes > limits.MAX_REQUEST_BYTES:
             limit = limits.size_text(limits.MAX_REQUEST_BYTES)
             raise TooLarge(f"a transaction can write at most {limit}")
         self._payload_bytes += payload_bytes
-        self.size_bytes += payload_bytes + OVERHEAD_BYTES
-        participant.steps.append((key, step))
-        self._steps.append((participant, key, step))
-        if not isinstance(step, Check):
-            if participant.hidden:
-                self.steps_on(key, participant)  # to note whom it meets
-            self._steps_by_key.setdefault(key, []).append((participant, step))
+        self.size_bytes += payload_bytes + len(steps) * OVERHEAD_BYTES
+        for step in steps:
+            key = prefix + step.key
+            participant.steps.append((key, step))
+            self._steps.append((participant, key, step))
+            if not isinstance(step, Check):
+                if participant.hidden:
+                    self.steps_on(key, participant)  # to note whom it meets
+                self._steps_by_key.setdefault(key, []).append((participant, step))
 
     # Reading
 

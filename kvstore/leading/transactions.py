@@ -6,6 +6,7 @@ which works only with the token that it was given to. Only the initiator's can c
 
 import heapq
 from collections import Counter
+from functools import partial
 from random import Random
 from typing import Annotated
 
@@ -60,6 +61,11 @@ class Read(Record):
     key: Key
 
 
+class ReadMany(Record):
+    participant: Id
+    keys: protocol.Keys
+
+
 class Scan(Record):
     participant: Id
     page: protocol.Scan
@@ -68,7 +74,7 @@ class Scan(Record):
 class Write(Record):
     participant: Id
     number: Natural
-    step: Step
+    steps: Annotated[list[Step], Meta(max_length=limits.MAX_KEYS_PER_CALL)]
 
 
 class Commit(Record):
@@ -104,7 +110,7 @@ class Transactions:
         for transaction in list(self.open.values()):
             self._end(transaction)
 
-    def reads_latest(self, operations: list[Read | Scan]) -> bool:
+    def reads_latest(self, operations: list[Read | ReadMany | Scan]) -> bool:
         """A snapshot was confirmed when it was taken. Other reads need a confirmed leader."""
         found = (self._participants.get(operation.participant) for operation in operations)
         return any(each is None or each.transaction.snapshot is None for each in found)
@@ -153,6 +159,8 @@ class Transactions:
         participant = self._find(call, operation.participant)
         transaction = participant.transaction
         if participant is transaction.participants[0]:
+            if operation.succeeded:
+                raise Invalid("the initiator does not leave: it commits or rolls back")
             self._end(transaction)
         elif not operation.succeeded:
             if participant.state != "replaced":
@@ -184,13 +192,21 @@ class Transactions:
         if operation.number not in participant.numbers:
             before = transaction.size_bytes
             self._require_room(transaction.participants[0].caller.id)
-            transaction.write(participant, call.prefix + operation.step.key, operation.step)
+            transaction.write(participant, call.prefix, operation.steps)
             participant.numbers.add(operation.number)
             self._charge(transaction, before)
 
     def get(self, call: Call, operation: Read) -> bytes | None:
-        participant = self._find_inside(call, operation.participant)
-        transaction, key = participant.transaction, call.prefix + operation.key
+        return self._row(
+            self._find_inside(call, operation.participant), call.prefix + operation.key
+        )
+
+    def get_many(self, call: Call, operation: ReadMany) -> list[bytes | None]:
+        lookup = partial(self._row, self._find_inside(call, operation.participant))
+        return reading.get_many(lookup, call.prefix, operation.keys)
+
+    def _row(self, participant: Participant, key: bytes) -> bytes | None:
+        transaction = participant.transaction
         steps = self._steps_seen(participant, key)
         if steps and overwrites(steps):
             return after(None, steps)

@@ -19,7 +19,7 @@ from kvstore.state import keys
 from kvstore.state.core import Change, State
 from kvstore.state.history import History
 from kvstore_client import limits
-from kvstore_client.errors import Compacted
+from kvstore_client.errors import Compacted, Invalid
 
 _ANSWER_BYTES = 1 * limits.MIB
 _MOST_EXAMINED = 10_000
@@ -28,7 +28,7 @@ _MOST_EXAMINED = 10_000
 class Watch(Record):
     prefix: Bound
     exact: bool
-    after: Natural | None
+    after: Natural | str | None
     """None asks only for the present revision."""
     wait_ms: Annotated[int, Meta(ge=0, le=int(limits.WATCH_POLL_SECONDS * 1000))] = 0
 
@@ -50,6 +50,8 @@ class Watches:
         self._ticks = 0
 
     def poll(self, table_prefix: bytes, watch: Watch, done: Done) -> None:
+        if isinstance(watch.after, str):
+            raise Invalid(f"after must be a revision for a strong table, not {watch.after!r:.40}")
         if watch.after is None:
             done(self._answer(iter(()), b"", watch))
             return
@@ -78,7 +80,7 @@ class Watches:
                     if prefix in by_prefix:
                         woken |= by_prefix[prefix]
             for waiter in woken:
-                after = waiter.watch.after or 0
+                after = int(waiter.watch.after or 0)
                 later = (change for change in changes if change[2] > after)
                 outcome = self._answer(later, waiter.prefix, waiter.watch)
                 events, through, _ = outcome.results[0]
@@ -98,7 +100,7 @@ class Watches:
     def _answer(self, changes: Iterator[Change], prefix: bytes, watch: Watch) -> Outcome:
         """The events, the revision that they are complete through, and whether that is the last."""
         events: list[tuple[bytes, bytes, int]] = []
-        present = through = max(self._state.position.revision, watch.after or 0)
+        present = through = max(self._state.position.revision, int(watch.after or 0))
         size_bytes = previous = 0
         for examined, (key, row, revision) in enumerate(changes):
             if revision != previous and (size_bytes > _ANSWER_BYTES or examined > _MOST_EXAMINED):

@@ -226,7 +226,9 @@ def test_a_commit_through_a_failover_is_resolved_before_any_rerun(story, kill_af
         bodies.append(await tx.table(TABLE).incr("n"))
 
     call = story.begin(story.admin.transact(body))
-    while not bodies:
+    log = story.node(leader).strong.log
+    last = log.last
+    while log.last == last:  # until the leader has proposed the commit
         story.wait(0.001)
     if kill_after is None:  # the commit never leaves the leader
         story.isolate(leader)

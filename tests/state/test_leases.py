@@ -27,7 +27,7 @@ async def test_attached_keys_live_while_it_is_renewed_and_then_go_together(story
     assert (await story.strong.entry("a")).ttl is None
 
     watch = await story.strong.watch()
-    lease.abandon()
+    lease.stop_renewing()
     gone = await anext(watch.batches())
     assert [(event.kind, event.key) for event in gone] == [("delete", "a"), ("delete", "b")]
     assert await present(story) == ["detached"]
@@ -111,7 +111,7 @@ async def test_a_lock_is_fair_and_exclusive_and_its_tokens_rise(story):
 async def test_a_holder_that_stalls_past_its_lease_is_fenced_off(story):
     stalled = await story.admin.lock("app.job", ttl=0.5)
     await story.strong.put("k", "first", fence=stalled.fence)
-    stalled.lease.abandon()
+    stalled.lease.stop_renewing()
     successor = await story.admin.lock("app.job")
     await story.strong.put("k", "second", fence=successor.fence)
 
@@ -136,7 +136,7 @@ async def test_a_waiter_whose_lease_ran_out_is_told_so_and_not_given_the_lock(st
     waiter = story.admin.lock("app.job", ttl=0.3)
     waiting = asyncio.ensure_future(waiter.acquire())
     await asyncio.sleep(0.2)
-    waiter.lease._renewer.cancel()
+    waiter.lease.stop_renewing()
     await asyncio.sleep(0.5)
     await holder.release()
     with pytest.raises(LeaseNotFound, match="while waiting"):
@@ -174,7 +174,7 @@ async def test_observers_follow_an_election(story):
     first = await story.client().election("app.scheduler", "host-1", ttl=1)
     assert (await anext(leaders)).value == "host-1"
     second = asyncio.ensure_future(story.client().election("app.scheduler", "host-2").acquire())
-    first.lease.abandon()
+    first.lease.stop_renewing()
     leader = await anext(leaders)
     assert (leader.value, leader.revision) == ("host-2", await second)
 

@@ -13,9 +13,12 @@ from kvstore_chaos.checkers.models.counter import check_counter
 from kvstore_chaos.checkers.models.expiry import check_expiry
 from kvstore_chaos.checkers.models.grow_set import check_set
 from kvstore_chaos.checkers.models.kv import KeyValue
+from kvstore_chaos.checkers.models.lock import check_lock
+from kvstore_chaos.checkers.models.mergeable import check_mergeable
 from kvstore_chaos.checkers.models.multi_register import MultiRegister
 from kvstore_chaos.checkers.models.mutex import Mutex
 from kvstore_chaos.checkers.models.register import Register
+from kvstore_chaos.checkers.models.watch import check_watch
 from kvstore_chaos.checkers.verdict import Verdict
 from kvstore_chaos.history import History, HistoryError
 
@@ -37,7 +40,10 @@ MODELS: dict[str, Checker] = {
     "counter": check_counter,
     "set": check_set,
     "expiry": check_expiry,
+    "lock": check_lock,
+    "watch": check_watch,
     "eventual": check_eventual,
+    "mergeable": check_mergeable,
 }
 
 

@@ -22,7 +22,7 @@ def demo(
         typer.Option(help=f"For the histories and reports.  [default: {_RUNS}/demo-TIME]"),
     ] = None,
 ) -> None:
-    """Watch tables go through a partition, or compare every mode with `spectrum`."""
+    """Watch tables go through a partition, or name another demo."""
     from kvstore.launcher import LocalCluster
     from kvstore_chaos.demos.narration import Narrator
 

@@ -7,6 +7,7 @@ simulated clusters has `run(narrator, out)`, and is listed in `SIMULATED_DEMOS`.
 
 DEMOS = {
     "tour": "kvstore_chaos.demos.tour:run",
+    "isolation": "kvstore_chaos.demos.isolation:run",
 }
 
 SIMULATED_DEMOS = {

@@ -1,0 +1,54 @@
+"""A leased lock for each key, with fencing tokens.
+
+`acquire` returns a token. `write` has the token as its value and completes with a `revision`.
+`release` has `[token, since, until]`: the seconds in which its holder was sure that it held the
+lock. Unlike a mutex, it may pass on without a release.
+"""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from kvstore_chaos.checkers.limits import Limits
+from kvstore_chaos.checkers.verdict import Verdict, Violation, first_of_each
+from kvstore_chaos.history import History, Operation
+from kvstore_chaos.history.operations import by_key
+
+
+def check_lock(history: History, limits: Limits) -> Verdict:
+    groups = limits.watch(by_key(history.operations).values())
+    found = (violation for group in groups for violation in _violations(group))
+    return Verdict.of(first_of_each(found), "One holder at a time, and no stale fence got through.")
+
+
+def _violations(operations: list[Operation]) -> Iterator[Violation]:
+    done = [operation for operation in operations if operation.outcome == "ok"]
+    for operation in done:
+        if not _is_well_formed(operation):
+            raise operation.malformed("a lock has acquire, write and release, each with its token")
+
+    acquires = sorted((op for op in done if op.f == "acquire"), key=lambda op: op.result)
+    for lower, higher in pairwise(acquires):
+        if lower.result == higher.result or higher.end < lower.start:
+            message = f"{lower} came after {higher}, yet its token is no higher."
+            yield Violation.among("token-regressed", message, lower, higher)
+
+    holds = [op for op in done if op.f == "release" and op.value[1] < op.value[2]]
+    for first, second in pairwise(sorted(holds, key=lambda op: op.value[1])):
+        if second.value[1] < first.value[2]:
+            message = f"{first} and {second} were both sure of the lock at {second.value[1]:.3f} s."
+            yield Violation.among("two-holders", message, first, second)
+
+    writes = sorted((op for op in done if op.f == "write"), key=lambda op: op.revision)
+    for earlier, later in pairwise(writes):
+        if later.value < earlier.value:
+            message = f"{later} was applied after {earlier}, under an older token."
+            yield Violation.among("stale-fence", message, earlier, later)
+
+
+def _is_well_formed(operation: Operation) -> bool:
+    match operation.f, operation.result, operation.revision:
+        case ("acquire", int(), _) | ("write", int(), int()):
+            return True
+        case "release", [int(), int() | float(), int() | float()], _:
+            return True
+    return False

@@ -1,0 +1,89 @@
+"""A watch as server-sent events: one message for each transaction, with its position as the id."""
+
+import contextlib
+from typing import Annotated, Any
+
+from aiohttp.web import StreamResponse
+from msgspec import Meta, Struct
+
+from kvstore.api.http.call import Call
+from kvstore.api.http.conversion import convert, stored_to_json
+from kvstore.api.http.responses import problem_response
+from kvstore.api.http.routing import Fields, Routes
+from kvstore.api.json_values import to_json
+from kvstore_client import AsyncWatch, Event
+from kvstore_client.errors import KVStoreError
+from kvstore_client.limits import WATCH_POLL_SECONDS
+from kvstore_client.watch import group_events, parse_position
+
+routes = Routes()
+
+_EVENT_STREAM = "text/event-stream"
+
+
+class WatchQuery(Fields):
+    prefix: str = ""
+    key: str | None = None
+    after: Annotated[str | None, Meta(description="A message's id. Last-Event-ID outranks it.")] = (
+        None
+    )
+
+
+class Change(Struct):
+    kind: str
+    key: str
+    value: Any
+    revision: int
+
+
+@routes.add(
+    "GET",
+    "/v1/watch/{table}",
+    "Follow a key or a prefix",
+    query=WatchQuery,
+    result=Any,
+    media_types=(_EVENT_STREAM,),
+)
+async def watch(call: Call, table: str) -> StreamResponse:
+    query = call.query
+    after = parse_position(call.header("Last-Event-ID") or query.after)
+    changes = await call.caller.table(table).watch(query.prefix, key=query.key, after=after)
+    start = changes.position
+    events = await changes.poll()  # so that a refusal is still an HTTP status
+    response = StreamResponse(headers={"Content-Type": _EVENT_STREAM, "Cache-Control": "no-store"})
+    with contextlib.suppress(ConnectionError):  # the watcher has gone
+        await response.prepare(call.request)
+        if call.request.method != "HEAD":
+            await response.write(f"id: {start}\n\n".encode())
+            await _stream(response, changes, events)
+    return response
+
+
+async def _stream(
+    response: StreamResponse, changes: AsyncWatch[bytes], events: list[Event[bytes]]
+) -> None:
+    try:
+        while True:
+            size_bytes = sum(len(event.value or b"") + 100 for event in events)
+            await response.write(await convert(_messages, (events, changes.position), size_bytes))
+            events = await changes.poll(WATCH_POLL_SECONDS)
+    except KVStoreError as error:
+        problem = problem_response(error).body
+        assert isinstance(problem, bytes)
+        await response.write(b"event: error\ndata: " + problem + b"\n\n")
+
+
+def _messages(polled: tuple[list[Event[bytes]], int | str]) -> bytes:
+    """Ends with the position alone, which doubles as a heartbeat."""
+    events, position = polled
+    messages = []
+    for group in group_events(events):
+        data = to_json([_change(event) for event in group])
+        own_id = f"id: {group[0].revision}\n" if isinstance(position, int) else ""
+        messages.append(own_id.encode() + b"data: " + data + b"\n\n")
+    return b"".join(messages) + f"id: {position}\n\n".encode()
+
+
+def _change(event: Event[bytes]) -> Change:
+    value = None if event.value is None else stored_to_json(event.value)
+    return Change(event.kind, event.key, value, event.revision)
