@@ -1,5 +1,6 @@
 import pytest
 
+from kvstore.launcher.processes import holds_within
 from kvstore_chaos.real.trial import difference_in_status
 
 
@@ -14,6 +15,8 @@ from kvstore_chaos.real.trial import difference_in_status
     ],
 )
 def test_a_replica_that_is_not_like_the_others_is_named(admin, mode, field, value, cause):
+    # A new node is not whole until it has heard from its peers.
+    assert holds_within(60, lambda: difference_in_status(["a"], {"a": admin.status()}) is None)
     status = admin.status()
     assert difference_in_status(["a", "b"], {"a": status, "b": status}) is None
     assert difference_in_status(["a", "b"], {"a": status}) == "b does not answer."
