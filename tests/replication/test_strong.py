@@ -178,6 +178,38 @@ def test_a_node_that_lost_acknowledged_entries_elects_nobody_until_repaired(stor
     assert story.do(story.strong.get("k")) == "on two disks"
 
 
+def test_an_emptied_node_does_not_help_elect_one_that_lacks_acknowledged_writes(story):
+    leader, emptied, behind = story.roles()
+    story.isolate(behind)
+    story.do(story.table("strong", leader).put("k", "on two disks"))
+    story.kill(leader)
+    story.empty(emptied)
+    story.heal()
+    story.restart(emptied)
+
+    with pytest.raises(Unavailable):
+        story.do(story.strong.get("k"))
+    story.restart(leader)
+    assert story.do(story.strong.get("k")) == "on two disks"
+    story.until(lambda: story.node(emptied).strong.status()["log"] == "sound")
+
+
+def test_an_emptied_node_does_not_confirm_a_leader_that_it_had_helped_depose(story):
+    old, *others = story.roles()
+    stale_reader = story.table("strong", old, timeout=0.8)
+    story.do(stale_reader.put("k", "old"))
+    story.machines[old].pause()
+    story.isolate(old)
+    story.do(story.table("strong", others[0]).put("k", "new"))
+    story.kill(others[0])
+    story.empty(others[1])
+    story.heal()
+    story.restart(others[1])
+    story.machines[old].resume()
+    with pytest.raises(Unavailable):
+        story.do(stale_reader.get("k"))
+
+
 def test_a_damaged_engine_is_refilled_from_the_leader(make_story):
     story = make_story(tuning=CRAMPED).with_tables()
     *_, damaged = story.roles()

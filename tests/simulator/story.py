@@ -9,6 +9,7 @@ import pytest
 
 from kvstore.protocol import encode
 from kvstore.replication.registry import installed_modes
+from kvstore.replication.strong.log import Promises
 from kvstore.replication.strong.messages import RaftMessage
 from kvstore.settings import Tuning
 from kvstore_chaos.simulator.cluster import SimulatedCluster
@@ -87,6 +88,12 @@ class Story:
     def restart(self, *nodes):
         self.do(self.cluster.restart(nodes))
 
+    def empty(self, node):
+        """As if its data directory had been deleted."""
+        self.kill(node)
+        self.machines[node].disk.volumes.clear()
+        self.cluster.invariants.forget_votes(node)
+
     def cut_power(self, *nodes):
         for node in nodes:
             self.cluster.cut_power(node)
@@ -102,6 +109,13 @@ class Puppet(Story):
         self.cluster.on_event = lambda machine, node: None
         self.wait(0.06)
         self.kill("n2", "n3")
+        # As after a quiet life in a cluster that has yet to elect anyone.
+        self.strong.log.promises = Promises()
+        self.strong.log.save_promises()
+        self.strong.log.sync(lambda: None)
+        self.wait(0.05)
+        self.kill("n1")
+        self.restart("n1")
         self.wait(0.02)  # until n1 has been told of those deaths
 
     @property

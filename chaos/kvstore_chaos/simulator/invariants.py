@@ -54,6 +54,10 @@ class RaftInvariants:
             raise Broken("double-vote", message_text)
         self._votes[sender] = (vote.term, choice)
 
+    def forget_votes(self, node_id: str) -> None:
+        """For a node whose whole disk is gone."""
+        self._votes.pop(node_id, None)
+
     def on_event(self, node_id: str, node: Node) -> bool:
         """Returns whether the node has just become leader."""
         log, watched = node.strong.log, self._watched.get(node_id)

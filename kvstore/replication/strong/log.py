@@ -29,6 +29,8 @@ class Promises(Record):
     """Not SOUND while entries that this node acknowledged may be missing from its log."""
     engine: int = 1
     """Which engine holds the state. Installing a snapshot starts a new one."""
+    knows_term: bool = True
+    """False from an empty directory until the peers have said what it may have promised."""
 
 
 class _Splice(Record):
@@ -57,7 +59,12 @@ class RaftLog:
 
         recovery = self._files.recover()
         note = recovery.note
-        self.promises = msgspec.msgpack.decode(note, type=Promises) if note else Promises()
+        if note:
+            self.promises = msgspec.msgpack.decode(note, type=Promises)
+        elif context.settings.peers:  # a new node cannot tell itself from one that was emptied
+            self.promises = Promises(health=Health.TORN, knows_term=False)
+        else:
+            self.promises = Promises()
         self.promises.health = max(self.promises.health, recovery.health)
         for _, payload in recovery.records:
             for splice in _decode_splices(payload):

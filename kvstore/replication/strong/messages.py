@@ -67,4 +67,23 @@ class Outdated(Message, tag=8):
     """Tells the receiver of a later term."""
 
 
-RaftMessage = RequestVote | Vote | Append | Accepted | Rejected | Confirm | Confirmed | Outdated
+class AskTerm(Message, tag=9):
+    nonce: int
+
+
+class TermIs(Message, tag=10):
+    nonce: int
+
+
+RaftMessage = (
+    RequestVote
+    | Vote
+    | Append
+    | Accepted
+    | Rejected
+    | Confirm
+    | Confirmed
+    | Outdated
+    | AskTerm
+    | TermIs
+)

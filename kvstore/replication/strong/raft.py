@@ -8,12 +8,13 @@ import logging
 from typing import Protocol
 
 from kvstore.replication.plugin import Context
-from kvstore.replication.strong.election import Campaign, majority_of
+from kvstore.replication.strong.election import Campaign, TermInquiry, majority_of
 from kvstore.replication.strong.leader import ELECTION_TICKS, Leader
 from kvstore.replication.strong.log import RaftLog
 from kvstore.replication.strong.messages import (
     Accepted,
     Append,
+    AskTerm,
     Confirm,
     Confirmed,
     Entry,
@@ -21,6 +22,7 @@ from kvstore.replication.strong.messages import (
     RaftMessage,
     Rejected,
     RequestVote,
+    TermIs,
     Vote,
 )
 from kvstore.storage.segments import Health
@@ -56,6 +58,9 @@ class Raft:
         self._matched = 0
         self._doubt = context.random.getrandbits(62) + 1 if log.promises.health else 0
         self._refilled_at: int | None = None
+        self._inquiry: TermInquiry | None = None
+        if not log.promises.knows_term:
+            self._inquiry = TermInquiry(self._doubt, len(self._peers) + 1)
         # Pre-vote makes an early campaign harmless, so a node that has just started hurries.
         self._hurry = _HURRIED_CAMPAIGNS
         self._reset_timer()
@@ -69,6 +74,10 @@ class Raft:
         return "leader" if self.leadership else "candidate" if self._campaign else "follower"
 
     def tick(self) -> None:
+        if self._inquiry is not None:
+            for peer in self._peers:
+                self._send(peer, self._inquiry.question)
+            return
         if self.leadership is not None:
             self.leadership.tick()
             if not self.leadership.has_quorum():
@@ -96,7 +105,12 @@ class Raft:
         log.sync(self._on_own_entries_synced, now=True)
 
     def step(self, sender: str, message: RaftMessage) -> None:
-        if message.term < self._promises.term:
+        if isinstance(message, AskTerm):
+            self._send(sender, TermIs(self.term, message.nonce))
+        elif self._inquiry is not None:
+            if isinstance(message, TermIs):
+                self._learn_term(self._inquiry.count(sender, message))
+        elif message.term < self._promises.term:
             if isinstance(message, Append | Confirm | RequestVote):
                 self._send(sender, Outdated(self.term))
         elif isinstance(message, RequestVote):
@@ -128,6 +142,14 @@ class Raft:
         self._matched, self._refilled_at = 0, None
         # The timer runs on, or a candidate that cannot win would keep the others from standing.
         self._set_role(None, None)
+
+    def _learn_term(self, term: int | None) -> None:
+        if term is not None:
+            self._inquiry = None
+            self._enter_term(term)
+            # It may have voted in that term already.
+            self._promises.voted_for, self._promises.knows_term = self._id, True
+            self._log.save_promises()
 
     def _follow(self, leader_id: str | None) -> None:
         self._reset_timer()
@@ -271,7 +293,7 @@ class Raft:
 
     def _clear_doubt(self) -> None:
         if self._doubt:
-            logger.info("the log is whole again")
+            logger.info("the log is complete, so this node's vote counts")
             self._doubt, self._refilled_at = 0, None
             self._promises.health = Health.SOUND
             self._log.save_promises()

@@ -58,7 +58,7 @@ class Replica:
         log.join(state.position)
         if log.promises.health is Health.DAMAGED and alone:
             raise StorageError(f"the strong log is damaged; {NO_PEER_TO_REPAIR_FROM}")
-        if log.promises.health:
+        if log.promises.health and log.promises.knows_term:
             logger.warning("the log is %s; abstaining until refilled", log.promises.health.name)
         log.start()
         for name in volume.names():
