@@ -91,7 +91,7 @@ class Node:
     def _context(self, name: str) -> Context:
         world = self._world
         channel = Channel(world.network, name)
-        return Context(self.settings, world.clock, world.random, world.volume(name), channel)
+        return Context(name, self.settings, world.clock, world.random, world.volume(name), channel)
 
     def _tick(self) -> None:
         self._world.clock.call_later(TICK_SECONDS, self._tick)

@@ -58,6 +58,8 @@ class Channel:
 
 @dataclass(frozen=True)
 class Context:
+    name: str
+    """The mode's entry point, as its tables name it."""
     settings: Settings
     clock: Clock
     random: Random

@@ -1,5 +1,9 @@
 """Every installed mode keeps the contract, and the contract catches a mode that does not."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 
 from kvstore.replication.quorum.catch_up import CatchUp
@@ -38,3 +42,15 @@ def test_a_breach_is_caught(clause, plant, monkeypatch):
 def test_a_mode_that_is_not_installed_is_named():
     with pytest.raises(Breach, match=r"no entry point .* 'quorom'"):
         verify("quorom", CLAUSES[0])
+
+
+def test_another_packages_mode_is_found_and_simulated(tmp_path):
+    (tmp_path / "theirs.py").write_text(
+        "from kvstore.replication.quorum.mode import QuorumMode\nclass Mode(QuorumMode): pass"
+    )
+    (info := tmp_path / "theirs-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: theirs\nVersion: 1")
+    (info / "entry_points.txt").write_text("[kvstore.modes]\ntheirs = theirs:Mode")
+    command = [sys.executable, "-m", "kvstore", "sim", "--seed", "1", "--mode", "theirs"]
+    output = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    assert b"theirs" in output and b"\nvalid" in output

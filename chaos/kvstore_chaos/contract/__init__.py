@@ -15,6 +15,7 @@ from kvstore_chaos.contract.rig import Breach, Rig
 from kvstore_chaos.simulator.loop import VirtualLoop
 from kvstore_chaos.simulator.run import Scenario, quiet_nodes, simulate
 from kvstore_chaos.workloads import WORKLOADS
+from kvstore_client import KVStoreError
 
 _SCRIPTS = {clause.__name__: clause for clause in (*verbs.CLAUSES, *failures.CLAUSES)}
 _SIMULATED = "its_workloads_pass_under_random_faults"
@@ -25,14 +26,17 @@ CLAUSES = [*_SCRIPTS, _SIMULATED]
 
 
 def verify(mode: str, clause: str) -> None:
-    """Raises Breach, or whatever error the client did not expect."""
+    """Raises Breach, or whatever the mode itself raised."""
     if clause == _SIMULATED:
         _simulate(mode)
         return
     with closing(VirtualLoop()) as loop, quiet_nodes():
         rig = Rig(loop, mode)
-        loop.run(rig.set_up(), _LONGEST_SECONDS)
-        loop.run(_SCRIPTS[clause](rig), _LONGEST_SECONDS)
+        try:
+            loop.run(rig.set_up(), _LONGEST_SECONDS)
+            loop.run(_SCRIPTS[clause](rig), _LONGEST_SECONDS)
+        except KVStoreError as error:
+            raise Breach(f"a call that should succeed raised {error!r}") from error
 
 
 def _simulate(mode: str) -> None:

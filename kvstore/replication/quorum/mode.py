@@ -43,6 +43,7 @@ _REFUSALS = {
     "ttl": _NEEDS_CONSENSUS.format("agree on when a key expires"),
     "touch": _NEEDS_CONSENSUS.format("agree on when a key expires"),
     "incr": _NEEDS_CONSENSUS.format("read and write in one step"),
+    "watch": _NEEDS_CONSENSUS.format("put its changes in one order"),
     "put_many": _NEEDS_CONSENSUS.format("write several keys as one"),
 }
 
@@ -111,7 +112,7 @@ class QuorumMode:
         self._catch_up.tick(self._has_tables)
 
     def reconfigure(self) -> None:
-        self._has_tables = any(table.mode == "quorum" for table in self._catalog.tables.values())
+        self._has_tables = self._context.name in (t.mode for t in self._catalog.tables.values())
         self.replica.disk.reclaim_dropped_tables(self._catalog)
 
     def export(self, table: Table) -> Iterator[tuple[bytes, bytes]]:
@@ -142,7 +143,7 @@ class QuorumMode:
     def _get_many(self, call: Call, wanted: list[bytes]) -> None:
         def answer(rows: list[bytes]) -> None:
             outcome = Outcome()
-            if len(rows) < len(wanted):
+            if len(rows) < len(wanted) or sum(map(len, rows)) > limits.MAX_REPLY_BYTES:
                 limit = limits.size_text(limits.MAX_REPLY_BYTES)
                 outcome.fail_next(TooLarge(f"the reply is over {limit}; ask for fewer keys"))
             else:

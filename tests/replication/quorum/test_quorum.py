@@ -1,11 +1,12 @@
 import asyncio
+from dataclasses import replace
 
 import msgspec
 import pytest
 
 from kvstore.replication.quorum.messages import Keep, Message, Vote
 from kvstore.settings import Tuning
-from kvstore_client import Invalid, OutcomeUnknown, Unavailable
+from kvstore_client import Invalid, OutcomeUnknown, TooLarge, Unavailable
 from tests.simulator.story import CRAMPED, ROOMY
 
 
@@ -228,6 +229,8 @@ def test_an_emptied_engine_is_refilled_once_even_with_a_node_down(make):
     story.wait(1)
     story.kill("n1", "n5")
     story.machines["n1"].disk.volumes["quorum"].engines["engine"].forget_everything()
+    # So that no checkpoint comes due by itself.
+    story.machines["n1"].settings = replace(story.machines["n1"].settings, tuning=ROOMY)
     story.isolate("n1")
     story.restart("n1")
     with pytest.raises(Unavailable, match="copying"):
@@ -292,6 +295,13 @@ def test_a_dropped_tables_rows_are_reclaimed(story):
 def test_what_takes_consensus_is_refused_with_the_reason(story, call, cause):
     with pytest.raises(Invalid, match=cause):
         story.do(call(at(story, "n1")))
+
+
+def test_get_many_refuses_a_reply_that_is_too_large(story):
+    table = at(story, "n1")
+    story.do(table.put("k", bytes(1_000_000)))
+    with pytest.raises(TooLarge, match="fewer keys"):
+        story.do(table.get_many(["k"] * 34))
 
 
 def test_a_quorum_larger_than_the_cluster_is_named(make):
