@@ -1,7 +1,13 @@
+from random import Random
+
 import pytest
 
-from kvstore_chaos.real.http_client import HttpClient
+from kvstore_chaos.history import Recorder
+from kvstore_chaos.real.clients import Clients
+from kvstore_chaos.real.http_client import WORKLOADS_OVER_HTTP, HttpClient
 from kvstore_chaos.real.web import Web
+from kvstore_chaos.workloads import WORKLOADS, Stage
+from kvstore_chaos.workloads.base import NAMESPACE
 from kvstore_client import ConditionFailed, NotFound
 
 
@@ -30,3 +36,23 @@ async def test_http_gives_the_answers_of_the_client(cluster, admin, namespace):
     with pytest.raises(NotFound):
         await HttpClient(web).table(f"{namespace.name}.absent").get("a")
     await web.close()
+
+
+@pytest.mark.parametrize("name", WORKLOADS_OVER_HTTP)
+async def test_a_workload_listed_for_http_finds_every_method_that_it_calls(cluster, name):
+    clients, recorder = Clients(cluster, Random(0)), Recorder()
+    admin, mode = clients.binary(cluster.token, None, 30), next(iter(WORKLOADS[name].modes))
+
+    def connect(token, node):
+        return clients.http(token, node, 30)
+
+    workload = WORKLOADS[name](Stage(mode, cluster.ids, Random(0), recorder, admin, connect))
+    await workload.set_up()
+    try:
+        process = workload.process(1, "n1")
+        for _ in range(30):
+            await workload.step(process)
+    finally:
+        await admin.drop_namespace(NAMESPACE, force=True)
+        await clients.close()
+    assert sum(event["type"] == "ok" for event in recorder.events) >= 20

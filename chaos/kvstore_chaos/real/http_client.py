@@ -29,8 +29,8 @@ class HttpTable:
         self._web = web
         self._name = name
 
-    async def entry(self, key: str) -> Entry[Any] | None:
-        answer = await self._web.send("GET", self._path("kv", key), writes=False)
+    async def entry(self, key: str, *, timeout: float | None = None) -> Entry[Any] | None:
+        answer = await self._web.send("GET", self._path("kv", key), writes=False, timeout=timeout)
         if answer.status == 404 and json.decode(answer.body)["code"] == "key_not_found":
             return None
         return Entry(key, _content(answer), int(answer.headers["ETag"].strip('"')))

@@ -1,7 +1,8 @@
 """What a seed and the options make of a run: one round for each workload and mode."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from random import Random
+from typing import Any
 
 from kvstore_chaos.choices import Choices
 from kvstore_chaos.experiment import Plan
@@ -26,6 +27,7 @@ class Round:
     against: Subject
     command: str
     """Runs this round alone, on the same schedule."""
+    settings: dict[str, Any] = field(default_factory=dict)
 
     def random(self, purpose: str) -> Random:
         return Random(f"{purpose} {self.seed} {self.workload} {self.mode}")
@@ -83,6 +85,18 @@ def plan_rounds(
         command = f"kvstore chaos --seed {seed}{options}{rest}"
         nodes = choices.nodes or _NODES
         rounds.append(
-            Round(seed, nodes, workload, mode, faults, share, rate, via, against, command)
+            Round(
+                seed,
+                nodes,
+                workload,
+                mode,
+                faults,
+                share,
+                rate,
+                via,
+                against,
+                command,
+                choices.settings or {},
+            )
         )
     return rounds

@@ -47,7 +47,9 @@ class KvstoreTrial:
         self._cluster = cluster = RealCluster(self._local, round.mode, round.random("cluster"))
         admin = cluster.clients.binary(self._local.token, None, RECOVERY_SECONDS)
         random = round.random("workload")
-        stage = Stage(round.mode, cluster.nodes, random, recorder, admin, self._connect)
+        stage = Stage(
+            round.mode, cluster.nodes, random, recorder, admin, self._connect, round.settings
+        )
         workload = Gated(WORKLOADS[round.workload](stage), cluster.gate, self._on_healed)
         found = []
         try:

@@ -29,8 +29,10 @@ class Web:
         # Or it would repeat a PUT whose connection broke, and the write could apply twice.
         self._session._retry_connection = False
 
-    async def send(self, method: str, path: str, *, writes: bool, **options: Any) -> Answer:
-        server, deadline = self._servers[0], asyncio.timeout(self._timeout)
+    async def send(
+        self, method: str, path: str, *, writes: bool, timeout: float | None = None, **options: Any
+    ) -> Answer:
+        server, deadline = self._servers[0], asyncio.timeout(timeout or self._timeout)
         self._deadlines[deadline] = server
         try:
             async with deadline, self._session.request(method, server + path, **options) as answer:
