@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kvstore_chaos.simulator.run import Scenario, simulate
+from kvstore_chaos.workloads import WORKLOADS
 
 MOST_SEEDS = 400
 
@@ -23,6 +24,8 @@ class Bug:
     workload: str
     faults: str
     nodes: int = 3
+    mode: str | None = None
+    """By default the workload's first."""
 
     def plant(self, monkeypatch):
         original = getattr(self.owner, self.function)
@@ -35,9 +38,10 @@ class Bug:
     def hunt(self):
         """The first scenario that the harness fails for the right reason."""
         faults = tuple(filter(None, self.faults.split(",")))
+        mode = self.mode or next(iter(WORKLOADS[self.workload].modes))
         others = Counter()
         for seed in range(MOST_SEEDS):
-            scenario = Scenario.of(seed, self.nodes, self.workload, faults=faults)
+            scenario = Scenario.of(seed, self.nodes, self.workload, mode, faults)
             names = {found.name for found in simulate(scenario).verdict.violations}
             if names & self.caught_as:
                 return scenario

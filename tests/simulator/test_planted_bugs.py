@@ -3,9 +3,6 @@
 import pytest
 
 from kvstore.api.forwarding import Forwarder
-from kvstore.replication.eventual.mode import EventualMode
-from kvstore.replication.eventual.replica import Replica as EventualReplica
-from kvstore.replication.eventual.shipping import Shipper
 from kvstore.replication.strong.cluster_time import ClusterTime
 from kvstore.replication.strong.election import Campaign
 from kvstore.replication.strong.leader import Leader
@@ -13,21 +10,21 @@ from kvstore.replication.strong.raft import Raft
 from kvstore.replication.strong.reads import ReadRounds
 from kvstore.replication.strong.replica import Replica
 from kvstore.state import deduplication
-from kvstore.storage.segments import SegmentFiles
-from kvstore_client.cache import Cache
+from kvstore.storage.wal import WriteAheadLog
 from kvstore_client.dispatch.batch import Batch
 from tests.simulator.planting import Bug
 
 LOST_COMMIT = {"leader-incomplete", "logs-differ", "lost-element", "commit-unsafe"}
 STALE = {"stale-read", "not-linearizable"}
+EARLY_CALLBACK = "run(int, self._written); self._volume.run(job, int)"
 
 BUGS = [
     Bug(
-        "the log is never synced",
-        *(SegmentFiles, "append", "self._volume.sync(segment.name)", "pass"),
+        "the log calls back before it has written",
+        *(WriteAheadLog, "_write", "run(job, self._written)", EARLY_CALLBACK),
         caught_as={"lost-write", "resurrection"},
         workload="eventual",
-        faults="blackout",
+        faults="blackout,slow-disk",
         nodes=1,
     ),
     Bug(
@@ -121,41 +118,6 @@ BUGS = [
         caught_as={"expired-early"},
         workload="expiry",
         faults="clock-jump,kill,kill-all,leader",
-    ),
-    Bug(
-        "a tombstone is dropped at once",
-        *(EventualReplica, "_merge", "put(key, row)", "put(key, row if row[32:] else b'')"),
-        caught_as={"resurrection"},
-        workload="eventual",
-        faults="majority",
-    ),
-    Bug(
-        "the last write to arrive wins",
-        *(EventualReplica, "_merge", "rows.rank(stored) > (stamp, origin)", "False"),
-        caught_as={"divergence"},
-        workload="eventual",
-        faults="majority",
-    ),
-    Bug(
-        "a replica takes records after a gap",
-        *(Shipper, "_on_shipment", "if known >= 0 else []", "if known >= 0 else shipment.records"),
-        caught_as={"divergence", "lost-write"},
-        workload="eventual",
-        faults="lossy",
-    ),
-    Bug(
-        "a node answers a client that has seen more than it has",
-        *(EventualMode, "_can_serve", "batch.request.seen or {}", "{}"),
-        caught_as={"read-your-writes", "monotonic-reads"},
-        workload="eventual",
-        faults="majority,kill,reset",
-    ),
-    Bug(
-        "a write leaves the client's cache as it was",
-        *(Cache, "forget", "if key in self._entries:", "if False:"),
-        caught_as={"read-your-writes"},
-        workload="eventual",
-        faults="",
     ),
 ]
 

@@ -20,6 +20,10 @@ def chaos(
     mode: Annotated[str | None, typer.Option(help="Only tables of this mode.")] = None,
     workload: Annotated[str | None, typer.Option(help="Only this workload.")] = None,
     faults: Annotated[str | None, typer.Option(help="Only these, with commas, or none.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="A setting of the table; needs --mode."),
+    ] = None,
     seconds: Annotated[
         float, typer.Option(min=0.1, help="Of faults, divided among the workloads.")
     ] = 60,
@@ -55,7 +59,7 @@ def chaos(
         raise typer.BadParameter("--seconds and --rate must be finite")
     seed = secrets.randbelow(1_000_000) if seed is None else seed
     try:
-        choices = Choices.parse(nodes, mode, workload, faults)
+        choices = Choices.parse(nodes, mode, workload, faults, settings or ())
         rounds = plan_rounds(choices, seed, seconds, rate, via, against)
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None

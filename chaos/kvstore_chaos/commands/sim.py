@@ -15,6 +15,10 @@ def sim(
     mode: Annotated[str | None, typer.Option(help="Only tables of this mode.")] = None,
     workload: Annotated[str | None, typer.Option(help="Only this workload.")] = None,
     faults: Annotated[str | None, typer.Option(help="Only these, with commas, or none.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="A setting of the table; needs --mode."),
+    ] = None,
     jobs: Annotated[
         int | None, typer.Option(min=1, help="Processes; by default one a core.")
     ] = None,
@@ -30,7 +34,7 @@ def sim(
     from kvstore_chaos.simulator import campaign
 
     try:
-        choices = campaign.Choices.parse(nodes, mode, workload, faults)
+        choices = campaign.Choices.parse(nodes, mode, workload, faults, settings or ())
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
     if seed is not None and seeds is None:
