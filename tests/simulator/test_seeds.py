@@ -41,10 +41,12 @@ def test_a_failure_prints_the_command_that_replays_it(monkeypatch, capsys, tmp_p
     assert (tmp_path / "report.html").exists()
 
 
-def test_table_settings_reach_the_run_and_its_replay_command(capsys):
+def test_quorums_of_one_are_caught_and_the_replay_command_sets_them_too(capsys):
     choices = campaign.Choices.parse(3, "quorum", "register", "majority", ["r=1", "w=1"])
     assert any(campaign.replay(seed, choices, None, verbose=False) == 1 for seed in range(10))
-    assert "--faults majority --set r=1 --set w=1" in capsys.readouterr().out
+    output = capsys.readouterr().out
+    assert "invalid: stale-read" in output or "invalid: not-linearizable" in output
+    assert "--faults majority --set r=1 --set w=1" in output
 
 
 @pytest.mark.parametrize(

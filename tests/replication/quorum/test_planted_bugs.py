@@ -1,29 +1,18 @@
 """The simulator must catch each way of getting ABD wrong."""
 
+from functools import partial
+
 import pytest
 
 from kvstore.replication.quorum.coordinator import Coordinator
 from kvstore.replication.quorum.replica import Replica
 from kvstore_chaos.simulator.run import Scenario, simulate
-from tests.simulator.planting import MOST_SEEDS, Bug
+from tests.simulator.planting import Bug
 
 STALE = {"stale-read", "not-linearizable"}
 
 
-class QuorumBug(Bug):
-    def hunt(self):
-        return first_caught(self.caught_as, self.workload, self.faults)
-
-
-def first_caught(caught_as, workload, faults, settings=None):
-    for seed in range(MOST_SEEDS):
-        scenario = Scenario.of(seed, 3, workload, "quorum", tuple(faults.split(",")), settings)
-        names = {found.name for found in simulate(scenario).verdict.violations}
-        if names & caught_as:
-            return scenario
-        assert "crash" not in names
-    raise AssertionError(f"{MOST_SEEDS} seeds did not catch it")
-
+QuorumBug = partial(Bug, mode="quorum")
 
 BUGS = [
     QuorumBug(
@@ -65,10 +54,6 @@ BUGS = [
 @pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.name)
 def test_the_simulator_catches(bug, monkeypatch):
     bug.check(monkeypatch)
-
-
-def test_quorums_of_one_are_not_linearizable():
-    first_caught(STALE, "register", "majority", {"r": 1, "w": 1})
 
 
 @pytest.mark.parametrize("settings", [{"r": 1, "w": 3}, {"r": 3, "w": 1}])
