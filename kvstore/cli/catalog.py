@@ -79,11 +79,14 @@ def drop_namespace(
 @table.command("create")
 def create_table(
     name: TableName,
-    mode: Annotated[str, typer.Option(help="strong or eventual.")] = "strong",
+    mode: Annotated[str, typer.Option(help="strong, eventual or quorum.")] = "strong",
     cache_ttl: Annotated[
         float | None,
         typer.Option(metavar="SECONDS", help="How long clients cache an eventual table's reads."),
     ] = None,
+    keep_conflicts: Annotated[
+        bool, typer.Option("--keep-conflicts", help="Keep an eventual table's concurrent values.")
+    ] = False,
     exist_ok: Annotated[
         bool, typer.Option("--exist-ok", help="Accept a table that has these same settings.")
     ] = False,
@@ -93,6 +96,8 @@ def create_table(
 ) -> None:
     """Create a table."""
     settings: dict[str, Any] = {} if cache_ttl is None else {"cache_ttl": cache_ttl}
+    if keep_conflicts:
+        settings["conflicts"] = "keep"
     with connect(url, directory, timeout) as client:
         create = client.ensure_table if exist_ok else client.create_table
         info = create(name, mode, **settings)

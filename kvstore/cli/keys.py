@@ -14,6 +14,7 @@ from kvstore_client import Entry, Invalid
 from kvstore_client.arguments import ANY_REVISION
 from kvstore_client.client import DEFAULT_TIMEOUT
 from kvstore_client.limits import MAX_REQUEST_BYTES, request_too_large
+from kvstore_client.sessions import ReadLevel
 
 Key = Annotated[str, typer.Argument(metavar="KEY")]
 Ttl = Annotated[float | None, typer.Option(metavar="SECONDS", help="Expire the key after this.")]
@@ -21,6 +22,9 @@ IfRevision = Annotated[int | None, typer.Option(help="Only if the key is at this
 IfExists = Annotated[bool, typer.Option("--if-exists", help="Only if the key exists.")]
 IdempotencyKey = Annotated[
     str | None, typer.Option(help="Running the command again with the same one applies it once.")
+]
+Read = Annotated[
+    ReadLevel | None, typer.Option(help="By default the strongest that the table's mode offers.")
 ]
 
 # What starts like JSON must be JSON: a typo in an object is an error, not a string.
@@ -76,6 +80,7 @@ def get(
     as_json: Annotated[
         bool, typer.Option("--json", help="Print the entry: key, value, revision and TTL.")
     ] = False,
+    read: Read = None,
     timeout: Timeout = DEFAULT_TIMEOUT,
     url: Url = None,
     directory: ClientDirectory = None,
@@ -84,7 +89,7 @@ def get(
     if raw and as_json:
         raise Invalid("choose one of --raw and --json")
     with connect(url, directory, timeout) as client:
-        entry = client.table(table).entry(key)
+        entry = client.table(table).entry(key, read=read)
     if entry is None:
         raise Failure(f"{table} has no key {key!r}", Exit.FAILED)
     if raw and isinstance(entry.value, str | bytes):
@@ -140,6 +145,7 @@ def scan(
     after: Annotated[str | None, typer.Option(help="Resume past this key.")] = None,
     limit: Annotated[int | None, typer.Option(help="At most this many entries.")] = None,
     reverse: Annotated[bool, typer.Option("--reverse", help="Last key first.")] = False,
+    read: Read = None,
     timeout: Timeout = DEFAULT_TIMEOUT,
     url: Url = None,
     directory: ClientDirectory = None,
@@ -147,7 +153,7 @@ def scan(
     """Print entries in key order, as one JSON object a line."""
     with connect(url, directory, timeout) as client:
         for entry in client.table(table).scan(
-            prefix, start=start, end=end, after=after, limit=limit, reverse=reverse
+            prefix, start=start, end=end, after=after, limit=limit, reverse=reverse, read=read
         ):
             print_json(_entry_json(entry))
 

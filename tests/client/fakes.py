@@ -45,6 +45,7 @@ class Request:
     once: list | None = None
     seen: dict | None = None
     idempotency_key: bytes | None = None
+    read: str | None = None
     description: dict | None = None
 
     def answer(self, *results, refusal=None, failures=(), seen=None, now_ms=0, hint=None):

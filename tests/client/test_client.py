@@ -100,7 +100,7 @@ def test_a_write_finds_the_table_that_another_client_put_in_its_place(strong, ad
 def test_both_clients_have_the_same_calls_and_each_takes_a_timeout(blocking, awaiting):
     calls = {name for name in dir(awaiting) if not name.startswith("_")}
     assert calls == {name for name in dir(blocking) if not name.startswith("_")}
-    for name in calls - {"close", "table"}:
+    for name in calls - {"close", "table", "session_token"}:
         assert "timeout" in inspect.signature(getattr(blocking, name)).parameters, name
 
 

@@ -1,10 +1,12 @@
 """Eventual tables must converge, lose nothing, keep each session's order, and not lag for long."""
 
-from dataclasses import replace
+from collections.abc import Iterable
+from typing import Any, ClassVar
 
 from kvstore_chaos.checkers import Limits, Verdict, check
 from kvstore_chaos.history import History
 from kvstore_chaos.workloads.base import TABLE, Process, Workload, within
+from kvstore_client import AsyncTable
 
 _KEYS_AT_ONCE = 4
 _WRITES_PER_KEY = 12
@@ -16,16 +18,20 @@ _CONVERGE_SECONDS = 30.0
 
 class Eventual(Workload):
     name = "eventual"
-    modes = ("eventual",)
+    modes: ClassVar[Iterable[str]] = ("eventual",)
     table_settings = {"cache_ttl": _CACHE_TTL_SECONDS}
+    delete_share = 0.15
 
     async def step(self, process: Process) -> None:
+        await self.operate(process, process.client.table(TABLE))
+
+    async def operate(self, process: Process, table: AsyncTable[Any]) -> None:
         # Keys fall out of use, so that a lost write is not always hidden by a later one.
         key = f"k{self._last_unique // _WRITES_PER_KEY + self.random.randrange(_KEYS_AT_ONCE)}"
-        table, choice = process.client.table(TABLE), self.random.random()
+        choice = self.random.random()
         if choice < 0.5:
-            await self._read(process, "read", key)
-        elif choice < 0.85:
+            await self._read(process, table, "read", key)
+        elif choice < 1 - self.delete_share:
             with self.attempt(process, "write", self.unique(), key=key) as write:
                 write.revision = await table.put(key, write.value)
         else:
@@ -33,20 +39,12 @@ class Eventual(Workload):
                 delete.revision = await table.delete(key)
 
     async def finish(self, process: Process) -> None:
-        nodes = self.stage.nodes
-        observers = [self.stage.connect(self.token, node) for node in nodes]
+        for observer in await observers(self, process):
+            for key in self.keys():
+                await self._read(observer, observer.client.table(TABLE), "final-read", key)
 
-        async def replicated() -> bool:
-            statuses = [(await client.status())["modes"]["eventual"] for client in observers]
-            return all(
-                each["complete"] and each["vector"] == statuses[0]["vector"] for each in statuses
-            )
-
-        await within(_CONVERGE_SECONDS, replicated)
-        for offset, (node, client) in enumerate(zip(nodes, observers, strict=True)):
-            observer = replace(process, number=process.number + offset, node=node, client=client)
-            for number in range(self._last_unique // _WRITES_PER_KEY + _KEYS_AT_ONCE):
-                await self._read(observer, "final-read", f"k{number}")
+    def keys(self) -> list[str]:
+        return [f"k{n}" for n in range(self._last_unique // _WRITES_PER_KEY + _KEYS_AT_ONCE)]
 
     def check(self, history: History, limits: Limits) -> Verdict:
         staleness = _CACHE_TTL_SECONDS + _LAG_SECONDS
@@ -54,7 +52,25 @@ class Eventual(Workload):
             history, "eventual", limits=limits, staleness=staleness, settle=_SETTLE_SECONDS
         )
 
-    async def _read(self, process: Process, f: str, key: str) -> None:
+    async def _read(self, process: Process, table: AsyncTable[Any], f: str, key: str) -> None:
         with self.attempt(process, f, key=key, must=f == "final-read") as read:
-            if entry := await process.client.table(TABLE).entry(key):
+            if entry := await table.entry(key, timeout=_CONVERGE_SECONDS if f != "read" else None):
                 read.value, read.revision = entry.value, entry.revision
+
+
+async def observers(workload: Workload, process: Process) -> list[Process]:
+    """One process on each node, once the nodes have applied the same eventual writes."""
+    stage = workload.stage
+    found = [
+        Process(process.number + offset, node, stage.connect(workload.token, node))
+        for offset, node in enumerate(stage.nodes)
+    ]
+
+    async def replicated() -> bool:
+        statuses = [(await each.client.status())["modes"]["eventual"] for each in found]
+        return all(
+            each["complete"] and each["vector"] == statuses[0]["vector"] for each in statuses
+        )
+
+    await within(_CONVERGE_SECONDS, replicated)
+    return found

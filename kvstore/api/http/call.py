@@ -11,10 +11,12 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.web import BaseRequest, RequestPayloadError
 
 from kvstore.api.http.callers import Caller
-from kvstore.api.http.conversion import convert, json_to_stored
+from kvstore.api.http.conversion import convert, json_to_stored, stored_table
 from kvstore.api.http.metrics import Metrics
 from kvstore.api.http.responses import BYTES
+from kvstore.api.http.routing import SESSION
 from kvstore.api.json_values import from_json
+from kvstore_client import AsyncTable
 from kvstore_client.errors import Invalid, TooLarge
 from kvstore_client.limits import MAX_REQUEST_BYTES, MAX_VALUE_BYTES, size_text
 from kvstore_client.values import encode_value
@@ -38,11 +40,20 @@ class Call:
     query: Any
     node: NodeView
     _caller: Caller | None
+    opened: AsyncTable[bytes] | None = None
+    """The table whose session token the answer carries."""
 
     @property
     def caller(self) -> Caller:
         assert self._caller is not None, "a public route has no caller"
         return self._caller
+
+    def table(self, name: str) -> AsyncTable[bytes]:
+        if (session := self.header(SESSION)) is None:
+            self.opened = self.caller.table(name)
+        else:
+            self.opened = stored_table(self.caller.client, name, session)
+        return self.opened
 
     def header(self, name: str) -> str | None:
         """Repeats are joined into a list, as HTTP defines them."""

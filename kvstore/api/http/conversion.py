@@ -24,9 +24,9 @@ _LARGE_BYTES = 16 * KIB
 _worker = ThreadPoolExecutor(1, "http-conversion")
 
 
-def stored_table(client: AsyncClient, name: str) -> AsyncTable[bytes]:
+def stored_table(client: AsyncClient, name: str, session: str | None = None) -> AsyncTable[bytes]:
     """A handle that takes and gives values as they are stored, leaving them to `convert`."""
-    table = client.table(name)
+    table = client.table(name, session=session)
     table._encode = table._decode = bytes
     return table
 

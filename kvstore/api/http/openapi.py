@@ -7,9 +7,16 @@ from typing import Any
 import msgspec
 
 from kvstore.api.http.responses import JSON, PROBLEM, Problem
-from kvstore.api.http.routing import GUARDS, Route
+from kvstore.api.http.routing import GUARDS, SESSION, Route
 
 Schema = dict[str, Any]
+
+_SESSION = {
+    "name": SESSION,
+    "in": "header",
+    "description": "The same header of an earlier answer, which this request comes after.",
+    "schema": {"type": "string"},
+}
 
 
 def document(routes: Sequence[Route]) -> Schema:
@@ -69,4 +76,5 @@ def _parameters(route: Route) -> list[Schema]:
             {"name": n, "in": "header", "description": GUARDS[n], "schema": text}
             for n in route.guards
         ),
+        *([_SESSION] if "table" in route.parameters and "/tables" not in route.path else []),
     ]

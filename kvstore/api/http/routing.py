@@ -21,6 +21,7 @@ Handler = Callable[..., Awaitable[StreamResponse]]
 H = TypeVar("H", bound=Handler)
 
 IF_MATCH, IF_NONE_MATCH, IDEMPOTENCY_KEY = "If-Match", "If-None-Match", "Idempotency-Key"
+SESSION = "Kvstore-Session"
 GUARDS = {
     IF_MATCH: "Go ahead only at this revision (an ETag), or with `*` only if the key exists.",
     IF_NONE_MATCH: "On a write, `*`: only if the key is absent. On a read, ETags that give 304.",

@@ -17,7 +17,7 @@ from kvstore.api.http.callers import Callers, ClientFactory, bearer_token
 from kvstore.api.http.metrics import Metrics
 from kvstore.api.http.responses import MethodNotAllowed, problem_response
 from kvstore.api.http.routes import ROUTES
-from kvstore.api.http.routing import Matcher, Route, unescape
+from kvstore.api.http.routing import SESSION, Matcher, Route, unescape
 from kvstore_client.errors import Invalid, KVStoreError, TooLarge, Unauthenticated
 from kvstore_client.limits import KIB, size_text
 
@@ -81,10 +81,13 @@ class HttpApi:
             raise Invalid("this route takes no body")
         call = Call(request, route.parse_query(query), self._node, caller)
         try:
-            return await route.handler(call, *map(unescape, parameters))
+            response = await route.handler(call, *map(unescape, parameters))
         except Unauthenticated:
             self._callers.forget(token)
             raise
+        if call.opened is not None:
+            response.headers[SESSION] = call.opened.session_token()
+        return response
 
 
 class _Connection(RequestHandler):

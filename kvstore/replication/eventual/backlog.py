@@ -1,6 +1,7 @@
-"""Applied records that some peer may still need, in memory and bounded."""
+"""The latest applied records, for peers and watchers that are behind. In memory and bounded."""
 
 from collections import deque
+from collections.abc import Iterator
 
 from kvstore.replication.eventual.rows import Vector, Writes
 
@@ -49,10 +50,13 @@ class Backlog:
             for origin, sequence in vector.items()
         }
 
-    def trim(self, peer_vectors: list[Vector]) -> None:
-        for origin, run in self._runs.items():
-            while run.records and all(peer.get(origin, 0) > run.base for peer in peer_vectors):
-                run.forget_first()
+    def between(self, after: Vector, through: Vector) -> Iterator[Writes]:
+        """`after` must cover the bases."""
+        for origin, last in through.items():
+            for sequence in range(after.get(origin, 0) + 1, last + 1):
+                yield self._runs[origin].records[sequence]
+
+    def trim(self) -> None:
         runs = self._runs.values()
         while sum(map(_Run.size_bytes, runs)) > self._max_bytes:
             max(runs, key=_Run.size_bytes).forget_first()

@@ -6,31 +6,50 @@ them does not answer its reads, and stamps its writes above them whatever the cl
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
+import msgspec
 from msgspec import Meta, Raw, Struct
 
 from kvstore import protocol
-from kvstore.protocol import Delete, Outcome, Put, PutMany
-from kvstore.replication.eventual import rows
+from kvstore.protocol import Key, Outcome, Verb
+from kvstore.replication.eventual import cells
+from kvstore.replication.eventual.admission import Admission
+from kvstore.replication.eventual.collection import Collector
+from kvstore.replication.eventual.feed import Feed, Watch
+from kvstore.replication.eventual.reads import Reading
+from kvstore.replication.eventual.reconciliation import Compare, Comparison, Reconciler
 from kvstore.replication.eventual.replica import Replica
-from kvstore.replication.eventual.rows import CLIENT_ROW_OFFSET, HEADER, Vector, Writes
-from kvstore.replication.eventual.shipping import Shipper
+from kvstore.replication.eventual.rows import Gossip, Standing, Writes, covers
+from kvstore.replication.eventual.shipping import Receipt, Shipment, Shipper
+from kvstore.replication.eventual.writes import (
+    KEEPS_NO_VERSIONS,
+    NO_LATEST,
+    Members,
+    Resolve,
+    Writing,
+    keeps_versions,
+)
 from kvstore.replication.plugin import Batch, Context, Done, Traits
-from kvstore.replication.transfer import Rows
-from kvstore.state import keys, reading
+from kvstore.replication.transfer import Chunk, Pull
+from kvstore.state import keys
 from kvstore.state.catalog import Catalog, Table
 from kvstore_client import wire
 from kvstore_client.errors import KVStoreError, Unsupported
+from kvstore_client.wire import SEEN_CELLS, SEEN_STAMP
 
-_STAMP = 0  # no origin has this id, so a client's positions hold its highest stamp under it
 _MOST_STAMP_LEAD_MICROSECONDS = 24 * 3600 * 10**6
 _WAIT_TICKS = 10
-_NO_LATEST = "an eventual table has no single latest value to {}; use a strong table"
+_ONLY_ADDS = ("incr", "add")
+
+_decode = msgspec.msgpack.Decoder(
+    Gossip | Receipt | Shipment | Pull | Chunk | Compare | Comparison
+).decode
 
 
 class EventualSettings(Struct, forbid_unknown_fields=True):
     cache_ttl: Annotated[float, Meta(ge=0, le=86_400)] = 5.0
+    conflicts: Literal["last", "keep"] = "last"
 
 
 @dataclass
@@ -46,38 +65,72 @@ class EventualMode:
             "get": protocol.GET,
             "get_many": protocol.GET_MANY,
             "scan": protocol.SCAN,
+            "versions": Verb.of(Key, writes=False, joins=False),
+            "watch": Verb.of(Watch, writes=False, joins=False),
             "put": protocol.PUT,
             "put_many": protocol.PUT_MANY,
             "delete": protocol.DELETE,
+            "incr": protocol.INCR,
+            "add": Verb.of(Members, writes=True, joins=False),
+            "discard": Verb.of(Members, writes=True, joins=False),
+            "resolve": Verb.of(Resolve, writes=True, joins=False),
         },
         table_settings=EventualSettings,
         uses_leader=False,
         checker="eventual",
-        refusals={"incr": _NO_LATEST.format("add to"), "touch": _NO_LATEST.format("renew")},
+        read_levels=(wire.SESSION, wire.LOCAL),
+        refusals={wire.LINEARIZABLE: NO_LATEST.format("read"), "touch": NO_LATEST.format("renew")},
     )
 
     def __init__(self, context: Context, catalog: Catalog) -> None:
-        self._context = context
-        self.replica = Replica(context, catalog)
-        self._shipper = Shipper(context, self.replica, self._resume_waiting)
+        peers = context.settings.peers
+        self.replica = replica = Replica(context, catalog)
+        self._shipper = Shipper(context, replica, self._resume_waiting)
+        self._reconciler = Reconciler(context, replica)
+        self._admission = Admission(peers, replica, self._reconciler)
+        self._collector = Collector(peers, replica)
+        self._feed = Feed(replica)
         self._waiting: list[_Waiting] = []
+        self._unapplied: dict[bytes, cells.Group] = {}
 
     def execute(self, batch: Batch, done: Done) -> None:
+        assert batch.table is not None
         if batch.request.idempotency_key is not None:
             raise Unsupported("an eventual table cannot honour idempotency keys; use a strong one")
-        if not self._can_serve(batch):
+        if batch.request.verb == "versions" and not keeps_versions(batch.table):
+            raise Unsupported(KEEPS_NO_VERSIONS)
+        if not self.replica.complete:
+            done(Outcome.retry("the node is still copying its data from a peer"))
+        elif not self._can_serve(batch):
             self._waiting.append(_Waiting(batch, done))
         elif batch.writes:
-            self._write(batch, done)
+            self._write(batch, batch.table, done)
+        elif batch.request.verb == "watch":
+            self._feed.poll(batch.table.prefix, batch.operations[0], done)
         else:
-            done(self._read(batch))
+            done(self._read(batch, batch.table))
 
-    def receive(self, sender: str, message: Raw) -> None:
-        self._shipper.receive(sender, message)
+    def receive(self, sender: str, raw: Raw) -> None:
+        message = _decode(raw)
+        if isinstance(message, Compare):
+            self._reconciler.on_compare(sender, message)
+        elif isinstance(message, Comparison):
+            self._reconciler.on_comparison(message)
+        else:
+            self._shipper.receive(sender, message)
+        if isinstance(message, Gossip):
+            self._collector.on_gossip(sender, message)
+            self._admission.on_gossip(sender, message)
+            if message.standing is Standing.NEW and self.replica.complete:
+                self._shipper.gossip([sender])  # it may be waiting only to hear this
 
     def tick(self) -> None:
-        self.replica.tick()
+        self._collector.tick()
+        self.replica.disk.tick()
         self._shipper.tick()
+        self._reconciler.tick()
+        self._feed.tick()
+        self.replica.backlog.trim()
         for waiting in self._waiting:
             waiting.ticks_left -= 1
         self._resume_waiting()
@@ -86,34 +139,37 @@ class EventualMode:
         self.replica.reclaim_dropped_tables()
 
     def export(self, table: Table) -> Iterator[tuple[bytes, bytes]]:
-        now_ms = self._now_ms()
-        for key, row in self.replica.store.scan(*keys.of_table(table.id)):
-            if rows.is_live(row, now_ms):
-                yield key[keys.DATA_PREFIX_BYTES :], row[CLIENT_ROW_OFFSET:]
+        now_ms = self.replica.now_ms()
+        for base, group in cells.grouped(self.replica.store.scan(*keys.of_table(table.id))):
+            if (row := cells.client_row(group, now_ms)) is not None:
+                yield cells.unescape(base), row
 
     def status(self) -> dict[str, Any]:
+        replica = self.replica
         return {
-            "vector": {f"{origin:x}": last for origin, last in sorted(self.replica.vector.items())},
+            "vector": {f"{origin:x}": last for origin, last in sorted(replica.vector.items())},
             "unshipped": self._shipper.unshipped(),
-            "complete": not self.replica.incomplete,
+            "complete": replica.complete,
+            "conflicts": replica.summary.conflicts,
             "copies_received": self._shipper.copies_received,
+            "rows_purged": self._collector.rows_purged,
+            "reconciliations": self._reconciler.passes,
+            "rows_compared": self._reconciler.rows_received,
+            "rows_repaired": self._reconciler.rows_repaired,
         }
 
-    def _now_ms(self) -> int:
-        return int(self._context.clock.wall() * 1000)
-
-    # Waiting for what the client has seen
-
     def _can_serve(self, batch: Batch) -> bool:
-        replica, seen = self.replica, batch.request.seen or {}
-        if batch.writes:
-            # One absurd stamp would drag every later one with it, so it must be one we have seen.
-            plausible = self._now_ms() * 1000 + _MOST_STAMP_LEAD_MICROSECONDS
-            return seen.get(_STAMP, 0) <= max(replica.last_stamp, plausible)
-        vector = replica.vector
-        return not replica.incomplete and all(
-            vector.get(origin, 0) >= last for origin, last in seen.items() if origin != _STAMP
-        )
+        replica, request, seen = self.replica, batch.request, batch.request.seen or {}
+        if request.verb == "watch" and not covers(replica.vector, batch.operations[0].position()):
+            return False
+        if not batch.writes:
+            return request.read == wire.LOCAL or covers(replica.vector, seen)
+        # One absurd stamp would drag every later one with it, so it must be one we have seen.
+        plausible = replica.now_ms() * 1000 + _MOST_STAMP_LEAD_MICROSECONDS
+        if seen.get(SEEN_STAMP, 0) > max(replica.last_stamp, plausible):
+            return False
+        # A stamp beats a plain row unseen, but only a node that holds a cell can delete it.
+        return SEEN_CELLS not in seen or request.verb in _ONLY_ADDS or covers(replica.vector, seen)
 
     def _resume_waiting(self) -> None:
         all_waiting, self._waiting = self._waiting, []
@@ -122,90 +178,47 @@ class EventualMode:
                 self.execute(waiting.batch, waiting.done)
             elif waiting.ticks_left > 0:
                 self._waiting.append(waiting)
-            elif self.replica.incomplete:
-                waiting.done(Outcome.retry("the node is still copying its data from a peer"))
             else:
                 waiting.done(Outcome.retry("the node lacks writes that this client has seen"))
 
-    # Reads
-
-    def _read(self, batch: Batch) -> Outcome:
-        assert batch.table is not None
-        store, prefix, now_ms = self.replica.store, batch.table.prefix, self._now_ms()
-        seen: Vector = {_STAMP: 0}
-
-        def shown(row: bytes | None) -> bytes | None:
-            if row is None:
-                return None
-            origin, sequence, stamp, _ = HEADER.unpack_from(row)
-            if sequence > seen.get(origin, 0):
-                seen[origin] = sequence
-            if stamp > seen[_STAMP]:
-                seen[_STAMP] = stamp
-            return row[CLIENT_ROW_OFFSET:] if rows.is_live(row, now_ms) else None
-
-        def lookup(key: bytes) -> bytes | None:
-            return shown(store.get(key))
-
-        outcome, verb, first = Outcome(now_ms=now_ms), batch.request.verb, batch.operations[0]
+    def _read(self, batch: Batch, table: Table) -> Outcome:
+        reading, verb = Reading(self.replica, table.prefix), batch.request.verb
+        outcome = Outcome(now_ms=reading.now_ms)
         try:
             if verb == "get":
-                outcome.results = reading.get(lookup, prefix, batch.operations)
-            elif verb == "get_many":
-                outcome.results = [reading.get_many(lookup, prefix, first)]
+                outcome.results = reading.get(batch.operations)
             else:
-                outcome.results = [reading.scan(store, prefix, first, shown)]
+                outcome.results = [getattr(reading, verb)(batch.operations[0])]
         except KVStoreError as error:
             outcome.fail_next(error)
-        if not rows.covers(batch.request.seen or {}, seen):
-            outcome.seen = seen
+        known = batch.request.seen or {}
+        if any(position > known.get(key, 0) for key, position in reading.seen.items()):
+            outcome.seen = reading.seen
         return outcome
 
-    # Writes
-
-    def _write(self, batch: Batch, done: Done) -> None:
-        assert batch.table is not None
-        replica, prefix = self.replica, batch.table.prefix
-        if replica.unsynced_bytes > self._context.settings.tuning.queue_bytes:
+    def _write(self, batch: Batch, table: Table, done: Done) -> None:
+        replica, seen = self.replica, batch.request.seen or {}
+        if replica.disk.overloaded:
             done(Outcome.retry("the node is overloaded"))
             return
-        origin = replica.origin
-        sequence = replica.logged.get(origin, 0) + 1
-        now = self._context.clock.wall()
-        stamp = max(int(now * 10**6), replica.last_stamp, (batch.request.seen or {}).get(_STAMP, 0))
-        outcome = Outcome()
-        written: Rows = []
+        writing = Writing(replica, table, self._unapplied, seen.get(SEEN_STAMP, 0))
+        outcome, run = Outcome(), getattr(writing, batch.request.verb)
         for operation in batch.operations:
             try:
-                pairs, ttl_ms = _changes_of(operation)
+                outcome.results.append(run(operation))
             except KVStoreError as error:
                 outcome.fail_next(error)
-                continue
-            stamp += 1
-            header = HEADER.pack(origin, sequence, stamp, ttl_ms and int(now * 1000) + ttl_ms + 1)
-            for key, value in pairs:
-                written.append((prefix + key, header + value))
-            outcome.results.append(stamp)
-        if not written:
+        if not writing.rows:
             done(outcome)
             return
-        replica.last_stamp = stamp
-        outcome.seen = {origin: sequence, _STAMP: stamp}
+        outcome.seen = {replica.origin: writing.sequence, SEEN_STAMP: writing.stamp}
+        if writing.wrote_cells:  # its result and its deletions rest on what this node has
+            outcome.seen = {**replica.vector, **outcome.seen, SEEN_CELLS: 1}
 
         def applied() -> None:
+            writing.on_applied()
             done(outcome)
             self._shipper.push_soon()
 
-        replica.log(Writes(origin, sequence, written), applied)
-
-
-def _changes_of(operation: Put | PutMany | Delete) -> tuple[Rows, int]:
-    if isinstance(operation, PutMany):
-        return operation.pairs, operation.ttl_ms
-    if operation.condition != wire.ALWAYS:
-        raise Unsupported(_NO_LATEST.format("check a condition against"))
-    if isinstance(operation, Delete):
-        return [(operation.key, b"")], wire.NO_TTL
-    if operation.ttl_ms == wire.KEEP_TTL:
-        raise Unsupported(_NO_LATEST.format("keep the TTL of"))
-    return [(operation.key, operation.value)], operation.ttl_ms
+        knew = dict(replica.vector)
+        replica.log(Writes(replica.origin, writing.sequence, writing.rows, knew), applied)

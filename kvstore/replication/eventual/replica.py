@@ -9,165 +9,164 @@ import logging
 
 import msgspec
 
-from kvstore.ports import Callback, Damaged, StorageError
+from kvstore.ports import Callback
 from kvstore.protocol import Record, encode
-from kvstore.replication.eventual import rows
+from kvstore.replication.durable import DurableStore
+from kvstore.replication.eventual import cells, rows
 from kvstore.replication.eventual.backlog import Backlog
-from kvstore.replication.eventual.rows import HEADER, Copied, Vector, Writes
+from kvstore.replication.eventual.rows import HEADER, Copied, Standing, Vector, Writes
 from kvstore.replication.plugin import Context
-from kvstore.replication.transfer import NO_PEER_TO_REPAIR_FROM, Rows, Source
+from kvstore.replication.transfer import Rows
 from kvstore.state import keys
 from kvstore.state.catalog import Catalog
-from kvstore.storage.segments import Health, Recovery, SegmentFiles
-from kvstore.storage.store import Store
-from kvstore.storage.wal import WriteAheadLog
+from kvstore.storage.segments import Health
+from kvstore_client import limits
+from kvstore_client.sessions import advance
+from kvstore_client.wire import FIRST_ORIGIN, SEEN_STAMP
 
 logger = logging.getLogger(__name__)
 
-_ENGINE = "engine"
+_SLICE_BYTES = 1 * limits.MIB
 
 
 class _Identity(Record):
     origin: int = 0
-    incomplete: bool = False
-    """Set from a loss of data until the node has caught up with a peer."""
+    standing: Standing = Standing.NEW
 
 
-class _Position(Record):
-    item: int = 0
-    """How many items of the log have been applied."""
+class _Summary(Record):
     stamp: int = 0
     """No applied row has a higher one."""
     vector: Vector = {}
-
-
-_decode_items = msgspec.msgpack.Decoder(list[tuple[int, Writes | Copied]]).decode
-_decode_vector = msgspec.msgpack.Decoder(Vector).decode
+    purged: Vector = {}
+    """The positions of a session that had read every tombstone that is now gone."""
+    with_cells: dict[bytes, None] = {}
+    """The prefixes of the tables in which a key may have more than its plain row."""
+    conflicts: int = 0
 
 
 class Replica:
     def __init__(self, context: Context, catalog: Catalog) -> None:
-        self._context = context
+        self._clock = context.clock
         self._catalog = catalog
-        self._tuning = tuning = context.settings.tuning
-        self.backlog = Backlog(tuning.retention_bytes)
-        self.unsynced_bytes = self._unflushed_bytes = 0
-        self._flushing = False
-        files = SegmentFiles(context.volume, context.random, tuning.segment_bytes)
-        self._wal = WriteAheadLog(files, context.volume, context.clock)
-        self._recover(files.recover())
-        files.start(encode(self._identity))
-        self.origin = self._identity.origin
+        self.backlog = Backlog(context.settings.tuning.retention_bytes)
+        self.disk = disk = DurableStore(context, Writes | Copied, _Summary, self._apply)
+        self.store, self.summary = disk.store, disk.summary
+        self.vector, self.purged = disk.summary.vector, disk.summary.purged
+        self._identity = identity = msgspec.msgpack.decode(disk.note or b"\x90", type=_Identity)
+        self._unbroken_through = disk.applied
+        health = disk.replay()
+        self._unbroken_through = disk.applied
+        if health or not disk.note:
+            identity.origin = FIRST_ORIGIN + context.random.getrandbits(52)
+        if health is Health.DAMAGED:
+            identity.standing = Standing.LOST
+        elif not context.settings.peers:
+            identity.standing = Standing.COMPLETE
+        disk.start(encode(identity))
+        self.origin = identity.origin
         self.logged = dict(self.vector)
         """Like `vector`, with what is still waiting for the disk."""
-        self.last_stamp = self._position.stamp
+        self.last_stamp = self.summary.stamp
+        """Of all that is logged. So a write that a row beats is applied here before that row."""
+        self.losses = 0
         self.reclaim_dropped_tables()
 
     @property
-    def vector(self) -> Vector:
-        return self._position.vector
+    def standing(self) -> Standing:
+        return self._identity.standing
 
     @property
-    def incomplete(self) -> bool:
-        return self._identity.incomplete
+    def complete(self) -> bool:
+        return self._identity.standing is Standing.COMPLETE
 
-    def _recover(self, recovery: Recovery) -> None:
-        note = recovery.note
-        self._identity = msgspec.msgpack.decode(note, type=_Identity) if note else _Identity()
-        alone, volume = not self._context.settings.peers, self._context.volume
-        try:
-            engine = volume.open_engine(_ENGINE)
-        except Damaged as error:
-            if alone:
-                raise StorageError(f"{error}; {NO_PEER_TO_REPAIR_FROM}") from None
-            logger.error("%s; starting again from the log", error)
-            volume.remove(_ENGINE)
-            engine = volume.open_engine(_ENGINE)
-        self.store = Store(engine, self._tuning)
-        lost = self._replay(recovery) or recovery.health is Health.DAMAGED
-        if lost and alone:
-            raise StorageError(f"the eventual log is damaged; {NO_PEER_TO_REPAIR_FROM}")
-        if lost or recovery.health or not note:
-            origin = self._context.random.getrandbits(52) + 1
-            self._identity = _Identity(origin, lost or self._identity.incomplete)
+    def set_standing(self, standing: Standing) -> None:
+        logger.info("the eventual tables are now %s", standing.name.lower())
+        self.losses += standing is Standing.LOST
+        self._identity.standing = standing
+        self.disk.save_note(encode(self._identity), lambda: None)
 
-    def _replay(self, recovery: Recovery) -> bool:
-        """Returns whether something is missing between the engine and the log."""
-        stored = self.store.position()
-        self._position = msgspec.msgpack.decode(stored, type=_Position) if stored else _Position()
-        gap = False
-        for _, payload in recovery.records:
-            for number, item in _decode_items(payload):
-                gap = gap or number > self._position.item + 1
-                if number <= self._position.item:
-                    if isinstance(item, Writes):
-                        self.backlog.add(item, rows.size_of(item.rows))
-                elif gap and not self._follows(item):
-                    self._position.item = number
-                else:
-                    self._apply(number, item, rows.size_of(item.rows))
-        self._last_item = self._position.item
-        return gap
-
-    def _follows(self, item: Writes | Copied) -> bool:
-        return isinstance(item, Writes) and self.vector.get(item.origin, 0) + 1 == item.sequence
-
-    def tick(self) -> None:
-        if self.store.changed:
-            self._commit()
-
-    def become_complete(self) -> None:
-        logger.info("the eventual tables have caught up with a peer")
-        self._identity.incomplete = False
-        self._wal.set_note(encode(self._identity))
-        self._wal.sync(lambda: None)
+    def now_ms(self) -> int:
+        return int(self._clock.wall() * 1000)
 
     def reclaim_dropped_tables(self) -> None:
-        low, end = keys.of_kind(keys.DATA)
-        while first := next(self.store.scan(low, end), None):
-            table_id = keys.number_in(first[0])
-            if self._catalog.was_dropped(table_id):
-                self.store.drop_range(keys.of_table(table_id))
-            low = keys.of_table(table_id)[1]
+        self.disk.reclaim_dropped_tables(self._catalog)
+        for prefix in list(self.summary.with_cells):
+            if self._catalog.was_dropped(keys.number_in(prefix)):
+                del self.summary.with_cells[prefix]
 
-    def open_source(self, peer_vector: bytes) -> Source:
-        """The rows that a peer with this vector may lack."""
-        has = _decode_vector(peer_vector)
+    def slice(self, low: bytes, high: bytes, most_rows: int) -> tuple[Rows, bytes]:
+        """The first rows of a range, and where they end: `high` if there are no more."""
+        found: Rows = []
+        size_bytes = 0
+        for key, row in self.store.scan(low, high):
+            if len(found) == most_rows or size_bytes > _SLICE_BYTES:
+                return found, key
+            found.append((key, row))
+            size_bytes += len(row)
+        return found, high
 
-        def wanted(row: bytes) -> bool:
-            origin, sequence, _, _ = HEADER.unpack_from(row)
-            return bool(sequence > has.get(origin, 0))
+    def group(self, base: bytes) -> cells.Group:
+        return {key[len(base) :]: row for key, row in self.store.scan(*cells.range_of(base))}
 
-        return Source(self.store.scan(*keys.of_kind(keys.DATA)), encode(self.vector), wanted)
+    def is_news(self, key: bytes, row: bytes) -> bool:
+        """Whether a row from a peer's state should replace what is here, which may be nothing."""
+        if (stored := self.store.get(key)) is not None:
+            return rows.rank(row) > rows.rank(stored)
+        return not was_deleted(row, self.vector, self.purged)
+
+    def purge(self, key: bytes, row: bytes) -> None:
+        """It is not logged: a crash that undoes it leaves a tombstone, which is harmless."""
+        origin, sequence, stamp, _ = HEADER.unpack_from(row)
+        advance(self.purged, ((origin, sequence), (SEEN_STAMP, stamp)))
+        self.store.delete(key)
 
     def log(self, item: Writes | Copied, applied: Callback) -> None:
-        self._last_item = number = self._last_item + 1
-        size_bytes = rows.size_of(item.rows)
-        self.unsynced_bytes += size_bytes
-        _advance(self.logged, item)
-        self._wal.append((number, item), number)
-
-        def synced() -> None:
-            self.unsynced_bytes -= size_bytes
-            self._apply(number, item, size_bytes)
-            self.last_stamp = max(self.last_stamp, self._position.stamp)
-            self._checkpoint_if_due()
-            applied()
-
-        self._wal.sync(synced)
-
-    def _apply(self, number: int, item: Writes | Copied, size_bytes: int) -> None:
-        self._merge(item.rows)
-        _advance(self.vector, item)
         if isinstance(item, Writes):
-            self.backlog.add(item, size_bytes)
-        self._position.item = number
-        self._unflushed_bytes += size_bytes
-        if self.store.full:
-            self._commit()
+            self.logged[item.origin] = item.sequence
+            stamps = [rows.stamp_of(item.rows[-1][1])]
+        else:
+            advance(self.logged, item.vector.items())
+            stamps = [item.purged.get(SEEN_STAMP, 0), *(rows.stamp_of(r) for _, r in item.rows)]
+        self.last_stamp = max(self.last_stamp, *stamps)
+        self.disk.log(item, rows.size_of(item.rows), applied)
+
+    def _apply(self, item: Writes | Copied) -> None:
+        if self.disk.applied == self._unbroken_through + 1:
+            self._unbroken_through += 1
+        elif isinstance(item, Copied) or self.vector.get(item.origin, 0) + 1 != item.sequence:
+            return  # it builds on a part of the log that has been lost
+        if isinstance(item, Copied):
+            self._take_copy(item)
+            return
+        own = self._identity.origin
+        if item.origin != own and item.knew.get(own, 0) < self.vector.get(own, 0):
+            self._count_conflicts(item, own)
+        self._merge(item.rows)
+        self.vector[item.origin] = item.sequence
+        self.backlog.add(item, rows.size_of(item.rows))
+
+    def _take_copy(self, copied: Copied) -> None:
+        self._merge([(key, row) for key, row in copied.rows if self.is_news(key, row)])
+        for key, header in copied.removed:
+            if (self.store.get(key) or b"").startswith(header):
+                self.store.delete(key)
+        advance(self.vector, copied.vector.items())
+        advance(self.purged, copied.purged.items())
+        self.summary.stamp = max(self.summary.stamp, self.purged.get(SEEN_STAMP, 0))
+
+    def _count_conflicts(self, item: Writes, own: int) -> None:
+        """Each is counted once in the cluster, by the node whose write loses."""
+        incoming = dict(item.rows)
+        for key, row in incoming.items():
+            stored = self.store.get(key)
+            if stored is None or cells.base_of(key) != key or rows.includes(item.knew, stored):
+                continue
+            stamp, origin = rows.rank(stored)
+            self.summary.conflicts += origin == own and (stamp, origin) < rows.rank(row)
 
     def _merge(self, incoming: Rows) -> None:
-        store, highest = self.store, self._position.stamp
+        store, highest = self.store, self.summary.stamp
         prefix, dropped = b"-", False
         for key, row in incoming:
             if not key.startswith(prefix):
@@ -175,33 +174,17 @@ class Replica:
                 dropped = self._catalog.was_dropped(keys.number_in(prefix))
             if dropped:
                 continue
+            if key.find(cells.SEPARATOR, keys.DATA_PREFIX_BYTES) > 0:
+                self.summary.with_cells[prefix] = None
             origin, _, stamp, _ = HEADER.unpack_from(row)
             if stamp > highest:  # it beats every stored row, so there is no need to look
                 highest = stamp
             elif (stored := store.get(key)) is not None and rows.rank(stored) > (stamp, origin):
                 continue
             store.put(key, row)
-        self._position.stamp = highest
-
-    def _commit(self) -> None:
-        self.store.commit(encode(self._position))
-
-    def _checkpoint_if_due(self) -> None:
-        if self._unflushed_bytes >= self._tuning.checkpoint_bytes and not self._flushing:
-            self._unflushed_bytes, self._flushing = 0, True
-            self._commit()
-            item = self._position.item
-
-            def flushed() -> None:
-                self._flushing = False
-                # The last item stays, to show a later start if the engine has gone backwards.
-                self._wal.trim(item - 1)
-
-            self.store.engine.flush(flushed)
+        self.summary.stamp = highest
 
 
-def _advance(vector: Vector, item: Writes | Copied) -> None:
-    reached = {item.origin: item.sequence} if isinstance(item, Writes) else item.vector or {}
-    for origin, sequence in reached.items():
-        if sequence > vector.get(origin, 0):
-            vector[origin] = sequence
+def was_deleted(row: bytes, vector: Vector, purged: Vector) -> bool:
+    """Of a row that a replica lacks: whether it had the row, and then a tombstone that has gone."""
+    return rows.includes(vector, row) and rows.stamp_of(row) <= purged.get(SEEN_STAMP, 0)

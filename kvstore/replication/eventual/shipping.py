@@ -4,35 +4,41 @@ A node pushes its own records as soon as they are durable. It relays another ori
 peer that has stopped making progress on them. A peer that is behind the backlog copies rows.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import msgspec
-from msgspec import Raw
 
 from kvstore.ports import Callback
 from kvstore.protocol import Record, encode
 from kvstore.replication.eventual.replica import Replica
-from kvstore.replication.eventual.rows import Copied, Vector, Writes, covers
+from kvstore.replication.eventual.rows import (
+    Copied,
+    Gossip,
+    Standing,
+    Vector,
+    Writes,
+    covers,
+    includes,
+)
 from kvstore.replication.plugin import Context
-from kvstore.replication.transfer import Chunk, Pull, Receiver, Sender
+from kvstore.replication.transfer import Chunk, Pull, Receiver, Sender, Source
+from kvstore.state import keys
 
 _GOSSIP_TICKS = 4
 _STALLED_TICKS = 6
 _LONGEST_STALL_TICKS = 40
 
 
-class Gossip(Record, tag="gossip"):
+class Receipt(Record, tag="receipt"):
     vector: Vector
-    bases: Vector | None
-    """How far a peer must be for the sender's backlog to serve it. None in a mere receipt."""
-    incomplete: bool
 
 
 class Shipment(Record, tag="shipment"):
     records: list[Writes]
 
 
-_decode = msgspec.msgpack.Decoder(Gossip | Shipment | Pull | Chunk).decode
+_decode_summary = msgspec.msgpack.Decoder(tuple[Vector, Vector]).decode
 _decode_vector = msgspec.msgpack.Decoder(Vector).decode
 
 
@@ -54,11 +60,12 @@ class Shipper:
         self._replica = replica
         self._on_progress = on_progress
         self._peers = {peer: _Peer() for peer in context.settings.peers}
-        self._sender = Sender(context, replica.open_source)
+        self._sender = Sender(context, self._open_source)
         self._receiver: Receiver | None = None
         self._ticks = 0
         self._push_scheduled = False
         self.copies_received = 0
+        context.clock.call_soon(lambda: self.gossip(self._peers))
 
     def unshipped(self) -> dict[str, int]:
         """How many applied records each peer is not known to have."""
@@ -68,33 +75,35 @@ class Shipper:
             for name, peer in self._peers.items()
         }
 
+    def gossip(self, peers: Iterable[str]) -> None:
+        replica = self._replica
+        bases = replica.backlog.bases(replica.vector)
+        for name in peers:
+            gossip = Gossip(replica.vector, bases, replica.standing, replica.now_ms())
+            self._context.channel.send(name, gossip)
+
     def push_soon(self) -> None:
         if not self._push_scheduled:
             self._push_scheduled = True
             self._context.clock.call_soon(self._push)
 
     def tick(self) -> None:
-        replica = self._replica
         if self._ticks % _GOSSIP_TICKS == 0:
-            gossip = Gossip(
-                replica.vector, replica.backlog.bases(replica.vector), replica.incomplete
-            )
-            for name in self._peers:
-                self._context.channel.send(name, gossip)
+            self.gossip(self._peers)
         self._ticks += 1
         for name, peer in self._peers.items():
             peer.silent_ticks += 1
             if peer.silent_ticks < _LONGEST_STALL_TICKS:
                 self._resend_if_stalled(name, peer)
-        replica.backlog.trim([peer.has for peer in self._peers.values()])
         self._sender.tick()
         if self._receiver is not None and not self._receiver.tick():
             self._receiver = None
 
-    def receive(self, sender: str, raw: Raw) -> None:
-        message = _decode(raw)
+    def receive(self, sender: str, message: Gossip | Receipt | Shipment | Pull | Chunk) -> None:
         if isinstance(message, Shipment):
             self._on_shipment(sender, message)
+        elif isinstance(message, Receipt):
+            self._on_vector(sender, message.vector)
         elif isinstance(message, Gossip):
             self._on_gossip(sender, message)
         elif isinstance(message, Pull):
@@ -140,7 +149,7 @@ class Shipper:
 
     def _on_shipment(self, sender: str, shipment: Shipment) -> None:
         replica = self._replica
-        if replica.unsynced_bytes > self._tuning.queue_bytes:
+        if replica.disk.overloaded:
             return
         first = shipment.records[0]
         known = replica.logged.get(first.origin, 0) + 1 - first.sequence
@@ -148,7 +157,7 @@ class Shipper:
         fresh = shipment.records[known:] if known >= 0 else []
 
         def acknowledge() -> None:
-            self._context.channel.send(sender, Gossip(replica.vector, None, replica.incomplete))
+            self._context.channel.send(sender, Receipt(replica.vector))
             self._on_progress()
 
         for record in fresh:
@@ -156,26 +165,34 @@ class Shipper:
 
     def _on_gossip(self, sender: str, gossip: Gossip) -> None:
         replica, peer = self._replica, self._peers[sender]
-        previous, peer.has = peer.has, gossip.vector
-        if peer.silent_ticks >= _LONGEST_STALL_TICKS:
-            peer.stalled_ticks.clear()
-        peer.silent_ticks = 0
-        for origin, last in gossip.vector.items():
-            if last != previous.get(origin, 0):
-                peer.stalled_ticks.pop(origin, None)
-                if origin == replica.origin or peer.sent.get(origin, 0) >= last:
-                    self._ship(sender, peer, origin)
-        if gossip.bases is None:
-            return
-        if replica.incomplete and not gossip.incomplete and covers(replica.vector, gossip.vector):
-            replica.become_complete()
-            self._on_progress()
+        self._on_vector(sender, gossip.vector)
         # Twice in a row, to give another peer's backlog the chance to do it more cheaply.
         was_behind, peer.needs_copy = peer.needs_copy, not covers(replica.logged, gossip.bases)
         if was_behind and peer.needs_copy and self._receiver is None:
             self._receiver = Receiver(
                 self._context, sender, encode(replica.vector), self._take_chunk
             )
+
+    def _on_vector(self, sender: str, vector: Vector) -> None:
+        peer = self._peers[sender]
+        previous, peer.has = peer.has, vector
+        if peer.silent_ticks >= _LONGEST_STALL_TICKS:
+            peer.stalled_ticks.clear()
+        peer.silent_ticks = 0
+        for origin, last in vector.items():
+            if last != previous.get(origin, 0):
+                peer.stalled_ticks.pop(origin, None)
+                if origin == self._replica.origin or peer.sent.get(origin, 0) >= last:
+                    self._ship(sender, peer, origin)
+
+    # Copies
+
+    def _open_source(self, peer_vector: bytes) -> Source:
+        """The rows that a peer with this vector may lack."""
+        replica, has = self._replica, _decode_vector(peer_vector)
+        stored = replica.store.scan(*keys.of_kind(keys.DATA))
+        summary = encode((replica.vector, replica.purged))
+        return Source(stored, summary, lambda row: not includes(has, row))
 
     def _take_chunk(self, chunk: Chunk, ask_for_more: Callback) -> None:
         def finished() -> None:
@@ -184,7 +201,10 @@ class Shipper:
             self._on_progress()
 
         if chunk.summary is not None:
-            self._replica.log(Copied(chunk.rows, _decode_vector(chunk.summary)), finished)
+            vector, purged = _decode_summary(chunk.summary)
+            if not covers(self._replica.vector, purged):  # tombstones that the copy cannot bring
+                self._replica.set_standing(Standing.LOST)
+            self._replica.log(Copied(chunk.rows, vector, purged), finished)
         elif chunk.rows:
             self._replica.log(Copied(chunk.rows), ask_for_more)
         else:

@@ -44,13 +44,16 @@ def test_a_token_learns_nothing_of_other_namespaces(web, admin, namespace, table
     admin.create_namespace("private")
     admin.create_table("private.ledger")
     bodies = {"put": 1, "get_many": {"keys": ["k"]}, "put_many": {"values": {"k": 1}}}
+    bodies |= {name: {"members": [1]} for name in ("add", "discard")}
+    bodies |= {"resolve": {"value": 1, "replaces": []}}
 
     def ask(route, space):
-        path = route.path.format(table=f"{space}.ledger", namespace=space, key="k")
+        path = route.path.format(table=f"{space}.ledger", namespace=space, key="k", reader="other")
         query = "?ttl=1" if route.handler.__name__ == "touch" else ""
         return web(route.method, path + query, bodies.get(route.handler.__name__))
 
-    for route in filter(lambda route: route.parameters, ROUTES):
+    named = [route for route in ROUTES if {"table", "namespace"} & set(route.parameters)]
+    for route in filter(lambda route: "id" not in route.parameters, named):
         existing, absent = ask(route, "private"), ask(route, "absent")
         assert existing.problem == FORBIDDEN and existing.body == absent.body
     assert web("POST", "/v1/tables", {"name": "private.new"}).problem == FORBIDDEN

@@ -69,10 +69,12 @@ def test_arbitrary_requests_get_no_500(web, namespace, table):
     values = ['"k"', '"\\ud800"', "1e30", "[]", '["k",1]', '{"\\udc00":1}', '{"self":[]}', "null"]
     values += ['{"cache_ttl":-1}', '"eventual"', f'"{namespace.name}.new"', '["\\ud800"]', "9" * 30]
     statuses = set()
-    for _ in range(700):
-        route = rng.choice([route for route in ROUTES if route.handler.__name__ != "drop_table"])
+    routes = [route for route in ROUTES if route.handler.__name__ not in ("drop_table", "watch")]
+    for _ in range(2000):
+        route = rng.choice(routes)
         name = table if rng.random() < 0.9 else rng.choice(texts)
-        path = route.path.format(table=name, namespace=name, key=rng.choice(texts))
+        others = {each: rng.choice(texts) for each in route.parameters}
+        path = route.path.format(**others | {"table": name, "namespace": name})
         fields = [field for field in route.query.__struct_fields__ if rng.random() < 0.3]
         path += "?" + "&".join(f"{field}={rng.choice(texts)}" for field in fields)
         body = rng.choice(values) if route.body else ""

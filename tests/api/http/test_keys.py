@@ -107,7 +107,11 @@ def test_an_eventual_table_hands_down_its_cache_lifetime(web, admin, namespace):
     assert web("GET", key).headers["Cache-Control"] == "private, max-age=5000"
     web("PUT", key, 1)
     read = web("GET", key)
-    assert (read.json, read.headers["Age"], read.headers["Vary"]) == (1, "0", "Authorization")
+    assert (read.json, read.headers["Age"], read.headers["Vary"]) == (
+        1,
+        "0",
+        "Authorization, Kvstore-Session",
+    )
     assert read.headers["Cache-Control"] == "private, max-age=5000"
     web("PUT", f"{key}?ttl=1000", 2)
     assert 500 < int(web("GET", key).headers["Cache-Control"].partition("=")[2]) < 1100

@@ -8,10 +8,30 @@ from aiohttp.web import Response
 from kvstore.api.http import openapi
 from kvstore.api.http.call import Call
 from kvstore.api.http.responses import json_response
-from kvstore.api.http.routes import catalog, keys, many, node
+from kvstore.api.http.routes import (
+    catalog,
+    coordination,
+    keys,
+    many,
+    merging,
+    node,
+    transactions,
+    watch,
+)
 from kvstore.api.http.routing import Routes
 
-ROUTES = Routes([*keys.routes, *many.routes, *catalog.routes, *node.routes])
+ROUTES = Routes(
+    [
+        *keys.routes,
+        *many.routes,
+        *merging.routes,
+        *transactions.routes,
+        *watch.routes,
+        *coordination.routes,
+        *catalog.routes,
+        *node.routes,
+    ]
+)
 
 
 @ROUTES.add("GET", "/openapi.json", "This document", result=Any, public=True)

@@ -9,25 +9,43 @@ from msgspec import Meta, Struct
 from kvstore.api.http.call import Call
 from kvstore.api.http.conversion import convert, stored_to_body
 from kvstore.api.http.responses import BYTES, JSON, KeyNotFound, json_response, problem_response
-from kvstore.api.http.routing import IDEMPOTENCY_KEY, IF_MATCH, IF_NONE_MATCH, Fields, Routes
+from kvstore.api.http.routing import (
+    IDEMPOTENCY_KEY,
+    IF_MATCH,
+    IF_NONE_MATCH,
+    SESSION,
+    Fields,
+    Routes,
+)
 from kvstore_client.errors import ConditionFailed, Invalid
 from kvstore_client.limits import MAX_INTEGER
+from kvstore_client.sessions import ReadLevel
 
 routes = Routes()
 
 _KEY = "/v1/kv/{table}/{key}"
+_VARY = f"Authorization, {SESSION}"
 _ENTITY_TAG = re.compile(r'(W/)?"[^"]*"')
 _REVISION = re.compile(r'("?)([0-9]{1,19})\1')
 
 Ttl = Annotated[float | None, Meta(description="Seconds until the key expires.")]
 
 
-class PutQuery(Fields):
+class ReadQuery(Fields):
+    read: ReadLevel | None = None
+
+
+class FenceQuery(Fields):
+    fence: Annotated[str | None, Meta(description="Only while this lock is held.")] = None
+
+
+class PutQuery(FenceQuery):
+    lease: int | None = None
     ttl: Ttl = None
     keep_ttl: bool = False
 
 
-class IncrQuery(Fields):
+class IncrQuery(FenceQuery):
     by: int = 1
     ttl: Ttl = None
     min: int | None = None
@@ -54,24 +72,31 @@ class Counted(Struct):
     "GET",
     _KEY,
     "Read a value",
+    query=ReadQuery,
     result=Any,
     media_types=(JSON, BYTES),
     guards=(IF_MATCH, IF_NONE_MATCH),
 )
 async def get(call: Call, table: str, key: str) -> Response:
-    handle = call.caller.table(table)
-    entry = await handle.entry(key)
+    handle = call.table(table)
+    entry = await handle.entry(key, read=call.query.read)
     headers = _cache_headers((await handle.info()).cache_ttl, entry.ttl if entry else None)
     if entry is None:
-        return problem_response(_missing(key), headers)
-    headers["ETag"] = tag = f'"{entry.revision}"'
+        return problem_response(missing(key), headers)
+    tag = None
+    if entry.revision:  # a merged value has none
+        headers["ETag"] = tag = f'"{entry.revision}"'
     if entry.ttl is not None:
         headers["Kvstore-TTL"] = f"{entry.ttl:.3f}"
     if (wanted := call.header(IF_MATCH)) is not None and not _lists(wanted, tag):
         raise ConditionFailed(f"the key is at revision {entry.revision}")
     if (held := call.header(IF_NONE_MATCH)) and _lists(held.replace("W/", ""), tag):
         return Response(status=304, headers=headers)
-    media_type, body = await convert(stored_to_body, entry.value, len(entry.value))
+    return await value_response(entry.value, headers)
+
+
+async def value_response(stored: bytes, headers: dict[str, str]) -> Response:
+    media_type, body = await convert(stored_to_body, stored, len(stored))
     headers["Content-Type"] = media_type
     if media_type == BYTES:  # or a browser might take it for a page
         headers["X-Content-Type-Options"] = "nosniff"
@@ -89,22 +114,34 @@ async def get(call: Call, table: str, key: str) -> Response:
     guards=(IF_MATCH, IF_NONE_MATCH, IDEMPOTENCY_KEY),
 )
 async def put(call: Call, table: str, key: str) -> Response:
-    handle, query, condition = call.caller.table(table), call.query, _condition(call)
+    handle, query, condition = call.table(table), call.query, condition_of(call)
     revision = await handle.put(
         key,
         await call.value(),
         ttl=query.ttl,
         keep_ttl=query.keep_ttl,
+        lease=query.lease,
+        fence=query.fence,
         idempotency_key=call.header(IDEMPOTENCY_KEY),
         **condition,
     )
     return written(revision)
 
 
-@routes.add("DELETE", _KEY, "Delete a key", result=Deleted, guards=(IF_MATCH, IDEMPOTENCY_KEY))
+@routes.add(
+    "DELETE",
+    _KEY,
+    "Delete a key",
+    query=FenceQuery,
+    result=Deleted,
+    guards=(IF_MATCH, IDEMPOTENCY_KEY),
+)
 async def delete(call: Call, table: str, key: str) -> Response:
-    revision = await call.caller.table(table).delete(
-        key, idempotency_key=call.header(IDEMPOTENCY_KEY), **_condition(call)
+    revision = await call.table(table).delete(
+        key,
+        fence=call.query.fence,
+        idempotency_key=call.header(IDEMPOTENCY_KEY),
+        **condition_of(call),
     )
     return json_response(Deleted(revision))
 
@@ -119,12 +156,13 @@ async def delete(call: Call, table: str, key: str) -> Response:
 )
 async def incr(call: Call, table: str, key: str) -> Response:
     query = call.query
-    total = await call.caller.table(table).incr(
+    total = await call.table(table).incr(
         key,
         query.by,
         ttl=query.ttl,
         min=query.min,
         max=query.max,
+        fence=query.fence,
         idempotency_key=call.header(IDEMPOTENCY_KEY),
     )
     return json_response(Counted(total))
@@ -139,11 +177,11 @@ async def incr(call: Call, table: str, key: str) -> Response:
     guards=(IDEMPOTENCY_KEY,),
 )
 async def touch(call: Call, table: str, key: str) -> Response:
-    revision = await call.caller.table(table).touch(
+    revision = await call.table(table).touch(
         key, call.query.ttl, idempotency_key=call.header(IDEMPOTENCY_KEY)
     )
     if revision is None:
-        raise _missing(key)
+        raise missing(key)
     return written(revision)
 
 
@@ -153,7 +191,7 @@ def written(revision: int) -> Response:
     return response
 
 
-def _missing(key: str) -> KeyNotFound:
+def missing(key: str) -> KeyNotFound:
     return KeyNotFound(f"there is no key {key!r:.140}")
 
 
@@ -162,14 +200,14 @@ def _cache_headers(cache_ttl: float, key_ttl: float | None) -> dict[str, str]:
         return {"Cache-Control": "no-store"}
     seconds = int(cache_ttl if key_ttl is None else min(cache_ttl, key_ttl))
     # The node reads its own replica and keeps no cache, so the whole lifetime is the caller's.
-    return {"Cache-Control": f"private, max-age={seconds}", "Age": "0", "Vary": "Authorization"}
+    return {"Cache-Control": f"private, max-age={seconds}", "Age": "0", "Vary": _VARY}
 
 
-def _lists(header: str, tag: str) -> bool:
-    return header == "*" or tag in map(str.strip, header.split(","))
+def _lists(header: str, tag: str | None) -> bool:
+    return header == "*" or any(each.strip() == tag for each in header.split(","))
 
 
-def _condition(call: Call) -> dict[str, Any]:
+def condition_of(call: Call) -> dict[str, Any]:
     wanted, unwanted = call.header(IF_MATCH), call.header(IF_NONE_MATCH)
     if unwanted is not None:
         if unwanted != "*" or wanted is not None:

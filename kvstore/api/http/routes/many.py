@@ -1,6 +1,8 @@
 """Several keys in one request: a page of a scan, and the atomic get_many and put_many."""
 
+from collections.abc import Callable
 from contextlib import aclosing
+from functools import partial
 from typing import Annotated, Any
 
 from aiohttp.web import Response
@@ -9,7 +11,7 @@ from msgspec import Meta, Struct
 from kvstore.api.http.call import Call
 from kvstore.api.http.conversion import convert, stored_to_json
 from kvstore.api.http.responses import json_response
-from kvstore.api.http.routes.keys import Ttl, Written, written
+from kvstore.api.http.routes.keys import ReadQuery, Ttl, Written, written
 from kvstore.api.http.routing import IDEMPOTENCY_KEY, Fields, Routes
 from kvstore_client.limits import MAX_BATCH_OPERATIONS, MAX_REQUEST_BYTES, MIB, check_key_count
 from kvstore_client.values import encode_value
@@ -19,7 +21,7 @@ routes = Routes()
 _FULL_PAGE_BYTES = 4 * MIB
 
 
-class ScanQuery(Fields):
+class ScanQuery(ReadQuery):
     prefix: str = ""
     start: str | None = None
     end: str | None = None
@@ -54,8 +56,12 @@ class Values(Fields):
 
 @routes.add("GET", "/v1/kv/{table}", "Read a page in key order", query=ScanQuery, result=Page)
 async def scan(call: Call, table: str) -> Response:
-    query, page, size_bytes = call.query, Page([], None), 0
-    entries: Any = call.caller.table(table).scan(
+    return await page_response(call.query, partial(call.table(table).scan, read=call.query.read))
+
+
+async def page_response(query: ScanQuery, scan: Callable[..., Any]) -> Response:
+    page, size_bytes = Page([], None), 0
+    entries = scan(
         query.prefix,
         start=query.start,
         end=query.end,
@@ -74,9 +80,16 @@ async def scan(call: Call, table: str) -> Response:
     return json_response(page)
 
 
-@routes.add("POST", "/v1/get_many/{table}", "Read keys at one moment", body=Keys, result=Values)
+@routes.add(
+    "POST",
+    "/v1/get_many/{table}",
+    "Read keys at one moment",
+    query=ReadQuery,
+    body=Keys,
+    result=Values,
+)
 async def get_many(call: Call, table: str) -> Response:
-    stored = await call.caller.table(table).get_many((await call.body(Keys)).keys)
+    stored = await call.table(table).get_many((await call.body(Keys)).keys, read=call.query.read)
     values = await convert(_all_to_json, stored, sum(map(len, stored.values())))
     return json_response(Values(values))
 
@@ -91,7 +104,7 @@ async def get_many(call: Call, table: str) -> Response:
     guards=(IDEMPOTENCY_KEY,),
 )
 async def put_many(call: Call, table: str) -> Response:
-    handle, values = call.caller.table(table), (await call.body(Values)).values
+    handle, values = call.table(table), (await call.body(Values)).values
     revision = await handle.put_many(
         await convert(_all_to_stored, values, call.request.content_length or MAX_REQUEST_BYTES),
         ttl=call.query.ttl,

@@ -1,0 +1,53 @@
+"""When a node that is new, or that lost data, may serve again.
+
+It must have all that some complete peer had. If it lost data it must also have compared every row
+with that peer, since it may hold values whose tombstones the others have collected. With no
+complete peer, a majority of new nodes is a new cluster.
+"""
+
+from kvstore.replication.eventual.reconciliation import Reconciler
+from kvstore.replication.eventual.replica import Replica
+from kvstore.replication.eventual.rows import Gossip, Standing, Vector, covers
+
+
+class Admission:
+    def __init__(self, peers: list[str], replica: Replica, reconciler: Reconciler) -> None:
+        self._peer_count = len(peers)
+        self._replica = replica
+        self._reconciler = reconciler
+        self._heard: dict[str, Gossip] = {}
+        self._goals: dict[str, Vector] = {}
+        """The first vector heard from each complete peer: under load, its latest stays ahead."""
+
+    def on_gossip(self, sender: str, gossip: Gossip) -> None:
+        replica = self._replica
+        if replica.complete:
+            return
+        self._heard[sender] = gossip
+        if gossip.standing is not Standing.COMPLETE:
+            self._goals.pop(sender, None)
+            if not self._goals and self._nobody_has_more():
+                self._admit()
+        elif not covers(replica.vector, self._goals.setdefault(sender, gossip.vector)):
+            return
+        elif replica.standing is Standing.NEW:
+            self._admit()
+        elif not self._reconciler.busy:
+            losses = replica.losses
+            self._reconciler.compare_all(sender, lambda: self._admit_unless_lost_since(losses))
+
+    def _nobody_has_more(self) -> bool:
+        replica, heard = self._replica, self._heard.values()
+        new_nodes = 1 + sum(gossip.standing is Standing.NEW for gossip in heard)
+        if replica.standing is Standing.NEW and 2 * new_nodes > self._peer_count + 1:
+            return True
+        everyone = len(heard) == self._peer_count
+        return everyone and all(covers(replica.vector, gossip.vector) for gossip in heard)
+
+    def _admit_unless_lost_since(self, losses: int) -> None:
+        if self._replica.losses == losses:
+            self._admit()
+
+    def _admit(self) -> None:
+        self._heard, self._goals = {}, {}
+        self._replica.set_standing(Standing.COMPLETE)
