@@ -6,16 +6,19 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import uvloop
 
 from kvstore_bench import checker
-from kvstore_bench.load import ClosedLoop, Dataset, Failover
+from kvstore_bench.lag import Lag
+from kvstore_bench.load import ClosedLoop, Dataset, Failover, WarmReads
 from kvstore_bench.results import Result, Sample
 from kvstore_bench.systems import BenchError, System
 from kvstore_bench.systems.etcd import Etcd
-from kvstore_bench.systems.ours import KVStore
+from kvstore_bench.systems.ours import Cached, Eventual, KVStore
+from kvstore_bench.systems.valkey import Valkey
+from kvstore_bench.transfer import Transfers
 from kvstore_bench.wrk import Wrk
 
 
@@ -41,24 +44,25 @@ class Comparison:
     workload: Workload
     target: float
     unit: Literal["/s", "s"] = "/s"
-    peer: type[System] = Etcd
+    peer: type[System] | None = Etcd
+    """With none, the target is the most seconds."""
+    ours: type[System] = KVStore
 
     def missing(self) -> list[str]:
-        return self.peer.missing() + self.workload.missing()
+        return (self.peer.missing() if self.peer else []) + self.workload.missing()
 
     def measure(self, method: Method) -> Result:
         with ExitStack() as stack:
             systems: list[System] = []
-            for kind in KVStore, self.peer:
+            for kind in filter(None, (self.ours, self.peer)):
                 folder = tempfile.TemporaryDirectory(prefix="kvstore-bench-", dir=method.directory)
                 systems.append(system := kind(Path(stack.enter_context(folder))))
                 stack.callback(system.stop)
                 system.start()
             runs = uvloop.run(self._alternate(systems, method))
-        ours, peer = map(Sample.summary, runs.values())
-        return Result(
-            self.name, self.title, self.unit, self.target, ours, peer, self.peer.name, runs
-        )
+        ours, *peer = map(Sample.summary, runs.values())
+        result = Result(self.name, self.title, self.unit, self.target, ours, runs=runs)
+        return replace(result, peer=peer[0], peer_name=self.peer.name) if self.peer else result
 
     async def _alternate(self, systems: list[System], method: Method) -> dict[str, list[Sample]]:
         sides = [(system, Dataset(method.keys)) for system in systems]
@@ -97,6 +101,8 @@ class Check:
 
 Row = Comparison | Check
 
+_VALKEY: dict[str, Any] = {"peer": Valkey, "ours": Eventual}
+
 ROWS: tuple[Row, ...] = (
     # First, since the checker's harness forks, which is unsafe once gRPC has started its threads.
     Check("check-unique", checker.CASES[0], 3),
@@ -115,6 +121,26 @@ ROWS: tuple[Row, ...] = (
     Comparison("connections-get", "Strong get, 64 connections", ClosedLoop("get", 64, 64), 2),
     Comparison("http-put", "HTTP put under wrk -c64", Wrk("put", 64), 2),
     Comparison("http-get", "HTTP get under wrk -c64", Wrk("get", 64), 2),
+    Comparison("transfer", "Two-key transfer transaction, 64 in flight", Transfers(64), 4),
+    Comparison("eventual-put", "Eventual put, 64 in flight", ClosedLoop("put", 64), 2, **_VALKEY),
+    Comparison("eventual-get", "Uncached get, 64 in flight", ClosedLoop("get", 64), 5, **_VALKEY),
+    Comparison(
+        "eventual-cached",
+        "Cached get, against uncached",
+        WarmReads(),
+        50,
+        peer=Eventual,
+        ours=Cached,
+    ),
+    Comparison(
+        "eventual-lag",
+        "p99 replication lag at half the peak write rate",
+        Lag(),
+        0.05,
+        "s",
+        None,
+        Eventual,
+    ),
     Comparison("failover", "Writes resume after kill -9 of the leader", Failover(), 4, "s"),
 )
 

@@ -12,6 +12,7 @@ NODES = 3
 CALL_SECONDS = 10
 
 Operation = Literal["put", "get"]
+Change = Callable[[bytes, bytes], tuple[bytes, bytes]]
 
 
 class BenchError(Exception):
@@ -22,6 +23,8 @@ class BenchError(Exception):
 class Connection:
     put: Callable[[str, bytes], Awaitable[object]]
     get: Callable[[str], Awaitable[bytes | None]]
+    transfer: Callable[[str, str, Change], Awaitable[object]] | None = None
+    """Replaces two keys' values by a function of both, serializably."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from typing import ClassVar
 from kvstore_bench.systems import (
     CALL_SECONDS,
     NODES,
+    Change,
     Connection,
     HttpPlan,
     Operation,
@@ -49,8 +50,20 @@ class Etcd(Members):
             found = await client.get(key.encode())  # linearizable by default
             return None if found is None else found.value
 
+        async def transfer(source: str, target: str, change: Change) -> None:
+            # Two requests, the fewest that etcd needs: read both, then compare and write both.
+            keys, steps, committed = (source.encode(), target.encode()), client.transactions, False
+            while not committed:
+                _, found = await client.transaction([], [steps.get(key) for key in keys], [])
+                rows = [ranges[0][1] for ranges in found]
+                committed, _ = await client.transaction(
+                    [steps.mod(row.key) == row.mod_revision for row in rows],
+                    list(map(steps.put, keys, change(rows[0].value, rows[1].value))),
+                    [],
+                )
+
         async with client:
-            yield Connection(lambda key, value: client.put(key.encode(), value), get)
+            yield Connection(lambda key, value: client.put(key.encode(), value), get, transfer)
 
     def http_plan(self, node: int, operation: Operation, values: Mapping[str, bytes]) -> HttpPlan:
         address = self.addresses[node]

@@ -1,29 +1,31 @@
-"""kvstore, with its default settings and one strong table."""
+"""kvstore, with its default settings and one table."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from kvstore.launcher import LocalCluster
 from kvstore_bench.systems import (
     CALL_SECONDS,
     NODES,
+    Change,
     Connection,
     HttpPlan,
     Leader,
     Operation,
     http_request,
 )
-from kvstore_client import AsyncClient, Client
+from kvstore_client import AsyncClient, AsyncTransaction, Client
 
 _NAMESPACE = "bench"
-_TABLE = f"{_NAMESPACE}.strong"
+_TABLE = f"{_NAMESPACE}.data"
 _BYTES = "application/octet-stream"
 
 
 class KVStore:
     name: ClassVar[str] = "kvstore"
+    table_options: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, directory: Path) -> None:
         self._cluster = LocalCluster.create(directory, NODES)
@@ -38,7 +40,7 @@ class KVStore:
         if not self._token:
             with Client(self._cluster.url) as admin:
                 self._token = admin.create_namespace(_NAMESPACE)
-                admin.create_table(_TABLE)
+                admin.create_table(_TABLE, **self.table_options)
 
     def stop(self) -> None:
         self._cluster.stop()
@@ -56,7 +58,17 @@ class KVStore:
         url = self._cluster.node_url(self._cluster.ids[node], self._token)
         async with AsyncClient(url, timeout=CALL_SECONDS) as client:
             table = client.table(_TABLE)
-            yield Connection(table.put, table.get)
+
+            def transfer(source: str, target: str, change: Change) -> Awaitable[None]:
+                async def body(tx: AsyncTransaction) -> None:
+                    accounts = tx.table(_TABLE)
+                    found = await accounts.get_many([source, target])
+                    new = change(found[source], found[target])
+                    await accounts.put_many({source: new[0], target: new[1]})
+
+                return client.transact(body)
+
+            yield Connection(table.put, table.get, transfer)
 
     def http_plan(self, node: int, operation: Operation, values: Mapping[str, bytes]) -> HttpPlan:
         address = self._cluster.nodes[node].http.removeprefix("http://")
@@ -71,3 +83,13 @@ class KVStore:
             return HttpPlan(address, puts, "revision", [b"revision"])
         gets = [request(key, b"", "Accept") for key in values]
         return HttpPlan(address, gets, ".*", list(values.values()))
+
+
+class Eventual(KVStore):
+    name = "uncached"
+    table_options = {"mode": "eventual", "cache_ttl": 0}
+
+
+class Cached(KVStore):
+    name = "cached"
+    table_options = {"mode": "eventual", "cache_ttl": 3600}
