@@ -10,12 +10,21 @@ import msgpack
 import pytest
 from msgspec import Raw
 
+from kvstore.leading import desk
 from kvstore.protocol import encode
 from kvstore.state.machine import CLUSTER_HANDLERS, TABLE_HANDLERS
 from kvstore_client import Client, limits, wire
+from kvstore_client.transactions import ISOLATION_LEVELS
 from kvstore_client.url import split_address
 
 SECRET = b"hunter2"
+TABLE_VERBS = [*TABLE_HANDLERS, *desk.TABLE_VERBS]
+TRANSACTION_VERBS = ["tx_begin", "tx_join", "tx_leave", "tx_commit", "atomic"]
+LEASE_VERBS = ["grant_lease", "renew_lease", "revoke_lease"]
+VERBS = [
+    *[*TABLE_VERBS, *TRANSACTION_VERBS, *LEASE_VERBS] * 3,
+    *(*CLUSTER_HANDLERS, *desk.CLUSTER_VERBS, "status", "ping", "nonsense"),
+]
 ODD = [
     *(None, True, 0, -1, -2, -3, 2**63 - 1, 2**63, 2**64 - 1, -(2**63), 0.5, float("nan")),
     *("", "\0", "a.b.c", "é" * 256, b"", b"\xff", b"\xc1", bytes(4097), [], [[]], {}, {1: 1}),
@@ -76,7 +85,7 @@ def test_a_bad_frame_closes_only_its_own_connection(cluster, data):
 class Requests:
     """Valid requests of every verb from the namespace `mine`, with random parts replaced."""
 
-    def __init__(self, seed, token, tables, sessions):
+    def __init__(self, seed, token, tables, sessions, foreign):
         self.rng, self.token, self.tables, self.sessions = (
             random.Random(seed),
             token,
@@ -84,15 +93,39 @@ class Requests:
             sessions,
         )
         self.sequence = 0
+        self.foreign = foreign
+        self.live = {kind: [] for kind in foreign}
+
+    def learn(self, request, outcome):
+        """Keeps the ids that are live, so that later requests get past the first check."""
+        verb, live = request[2], self.live
+        failed = {position for position, *_ in outcome[2]}
+        for position, result in enumerate(outcome[1]):
+            operation, succeeded = request[5][position], position not in failed
+            if verb == "tx_begin" and succeeded and result[0]:
+                live["handle"].append(result[0])
+                live["participant"].append(result[1])
+            elif verb == "tx_join" and succeeded:
+                live["participant"].append(result)
+            elif verb == "grant_lease" and succeeded:
+                live["lease"].append(result)
+            elif verb in ("tx_commit", "tx_leave", "revoke_lease"):
+                kind = "lease" if verb == "revoke_lease" else "participant"
+                live[kind] = [each for each in live[kind] if each != operation[0]]
+
+    def _id(self, kind):
+        """Mostly a recent one, and sometimes the other namespace's."""
+        recent = self.live[kind][-2:]
+        return self.rng.choice(recent) if recent and self.rng.random() < 0.9 else self.foreign[kind]
 
     def next(self):
         rng = self.rng
-        verb = rng.choice([*TABLE_HANDLERS] * 3 + [*CLUSTER_HANDLERS, "status", "ping", "nonsense"])
+        verb = rng.choice(VERBS)
         table = rng.choice(
             [each for each in self.tables if each.name.startswith("mine.")] * 3 + self.tables
         )
         table_id = (table if rng.random() < 0.85 else rng.choice(self.tables)).id
-        name = table.name if (verb in TABLE_HANDLERS) == (rng.random() < 0.95) else ""
+        name = table.name if (verb in TABLE_VERBS) == (rng.random() < 0.95) else ""
         operations = [self._operation(verb) for _ in range(rng.choice([1, 1, 1, 1, 3]))]
         self.sequence += 1
         session = self.sessions[0] if rng.random() < 0.9 else rng.choice(self.sessions)
@@ -110,7 +143,12 @@ class Requests:
         ttl_ms = rng.choice([0, 10**9])
         settings = {"cache_ttl": rng.choice([1, *ODD])} if rng.random() < 0.5 else {}
         mode = rng.choice(["strong", "eventual"])
+        if verb in (*desk.VERBS, *TRANSACTION_VERBS, *LEASE_VERBS):
+            return self._coordinating(verb, key, value, ttl_ms)
+        table = rng.choice(self.tables).name
         return {
+            "grant": [table, space, rng.random() < 0.7],
+            "list_grants": [table],
             "get": key,
             "get_many": [key, b"k"],
             "scan": [rng.choice([b"", key]), rng.choice([b"\xff" * 9, key]), 9, rng.random() < 0.5],
@@ -125,6 +163,37 @@ class Requests:
             "create_table": [f"{space}.extra", mode, settings, True, rng.random() < 0.5],
             "drop_table": [rng.choice(["mine.extra", "theirs.strong"])],
             "list_tables": [rng.choice([None, space])],
+        }.get(verb, [])
+
+    def _coordinating(self, verb, key, value, ttl_ms):
+        rng, participant, lease = self.rng, self._id("participant"), self._id("lease")
+        condition = rng.choice([0, 0, 0, -1, -2, 5])
+        kinds = [
+            ["check", key, condition],
+            ["put", key, value, rng.choice([ttl_ms, wire.KEEP_TTL]), condition],
+            ["put", key, value, 0, 0, lease],
+            ["delete", key, condition],
+            ["incr", key, rng.choice([1, 2**63 - 1]), ttl_ms, None, rng.choice([None, 3])],
+        ]
+        steps = rng.choices(kinds, k=rng.randrange(4))
+        names = ["mine.strong"] * 12 + [table.name for table in self.tables]
+        once = rng.choice([None] * 4 + [b"once", rng.randbytes(1)])
+        expected = rng.choice([[], [], [], ["mine"], ["theirs"]])
+        after = rng.choice([None, 0, rng.randrange(500), 2**63 - 1, "1"])
+        return {
+            "atomic": [[[rng.choice(names), step] for step in steps]],
+            "grant_lease": [10**9],
+            "renew_lease": [lease],
+            "revoke_lease": [lease],
+            "watch": [rng.choice([b"", key]), rng.random() < 0.5, after, rng.choice([0] * 9 + [1])],
+            "tx_begin": [rng.choice(ISOLATION_LEVELS), 600_000, once],
+            "tx_join": [self._id("handle"), rng.randrange(9), rng.choice([None, "call"])],
+            "tx_leave": [participant, rng.random() < 0.8],
+            "tx_commit": [participant, expected, once, value],
+            "tx_get": [participant, key],
+            "tx_get_many": [participant, [key, b"k"]],
+            "tx_scan": [participant, self._operation("scan")],
+            "tx_write": [participant, rng.randrange(99), steps],
         }.get(verb, [])
 
     def _mangle(self, item, chance, whole=True):
@@ -166,14 +235,25 @@ def test_arbitrary_requests_kill_nothing_split_nothing_and_leak_nothing(make_clu
         theirs = [*tables[2:], admin.create_table(f"theirs.{SECRET.decode()}")]
         admin.table("theirs.strong").put("k", SECRET, idempotency_key="once")
         admin.table("theirs.eventual").put("k", SECRET)
+        admin.create_table("mine.extra")  # so that there is one to drop
     await_agreement(cluster)
 
     with ExitStack() as stack:
         ports = [stack.enter_context(closing(Port(node))) for node in cluster.nodes]
         sessions = [ports[0].ask(token, "open_session", "", 0, [[]])[1][0] for token in tokens]
+        # The other namespace has a leased key and an uncommitted write, and its ids are known.
+        owner = stack.enter_context(Client(cluster.node_url(cluster.ids[0], tokens[1]), timeout=30))
+        lease = stack.enter_context(owner.lease(3600))
+        owner.table("theirs.strong").put("leased", SECRET, lease=lease)
+        begin = [["read_committed", 600_000]]
+        handle, participant, _ = ports[0].ask(tokens[1], "tx_begin", "", 0, begin)[1][0]
+        write = [[participant, 0, [["put", b"n", encode(SECRET)]]]]
+        written = ports[0].ask(tokens[1], "tx_write", theirs[0].name, theirs[0].id, write)
+        assert written[:3] == [None, [None], []]
+        foreign = {"handle": handle, "participant": participant, "lease": lease.id}
         before = [rows(ports[0], cluster.token, table) for table in theirs]
-        requests, served = Requests(seed, tokens[0], tables, sessions), set()
-        for number in range(2500):
+        requests, served = Requests(seed, tokens[0], tables, sessions, foreign), set()
+        for number in range(4000):
             request, at = requests.next(), number % 3
             if request[2] in ("put", "put_many", "delete") and request[3] == "mine.eventual":
                 request[7] = request[7] if number % 100 == 0 else None  # an odd stamp means a wait
@@ -184,10 +264,13 @@ def test_arbitrary_requests_kill_nothing_split_nothing_and_leak_nothing(make_clu
                 ports[at] = stack.enter_context(closing(Port(ports[at].node)))
                 continue
             assert SECRET not in body, request
-            refusal, results, failures, *_ = outcome_of(body)
+            refusal, results, failures, *_ = outcome = outcome_of(body)
+            if request[2] in (*TRANSACTION_VERBS, *LEASE_VERBS):
+                requests.learn(request, outcome)
             if refusal is None and len(failures) < len(results):
                 served.add(request[2])
-        assert served >= {*TABLE_HANDLERS, "create_table", "drop_table", "list_tables"}
+        assert served >= {*TABLE_VERBS, *TRANSACTION_VERBS, *LEASE_VERBS, "grant", "list_grants"}
+        assert served >= {"create_table", "drop_table", "list_tables"}
         assert served.isdisjoint({"create_namespace", "rotate_token", "drop_namespace"})
 
         await_agreement(cluster)
@@ -195,6 +278,8 @@ def test_arbitrary_requests_kill_nothing_split_nothing_and_leak_nothing(make_clu
         assert sorted(ports[0].ask(tokens[1], "list_tables", "", 0, [[]])[1][0], key=str) == sorted(
             map(vars, theirs), key=str
         )
+        for table in theirs:
+            assert ports[0].ask(tokens[1], "list_grants", "", 0, [[table.name]])[1] == [[]]
         copies = [[rows(port, tokens[0], table) for table in tables[:2]] for port in ports]
         assert copies[0] == copies[1] == copies[2] and all(copies[0])
         # Only the leader reads a strong table, so another replica's copy shows once it leads.

@@ -103,7 +103,7 @@ def test_namespaces_and_tables_from_creation_to_drop(run, cluster, monkeypatch):
     run("table", "create", "cli.v", "--mode", "eventual", "--cache-ttl", 2)
     run("table", "create", "cli.v", code=Exit.CONFLICT)
     run("table", "create", "cli.v", "--mode", "eventual", "--cache-ttl", 2, "--exist-ok")
-    assert run("table", "list").lines == ["cli.v\teventual\tcache_ttl=2.0"]
+    assert run("table", "list").lines == ["cli.v\teventual\tcache_ttl=2.0 conflicts=last"]
     assert run("namespace", "list").lines == ["cli"]
     run("get", "other.t", "k", code=Exit.DENIED)
     run("namespace", "drop", "cli", *as_admin, code=Exit.CONFLICT)

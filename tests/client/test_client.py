@@ -29,7 +29,7 @@ def test_tables_and_namespaces_are_created_listed_and_dropped(kv, space):
     assert kv.status()["members"]
     assert space in kv.list_namespaces()
     info = kv.ensure_table(f"{space}.new", "eventual", cache_ttl=2, timeout=30)
-    assert (info.mode, info.settings) == ("eventual", {"cache_ttl": 2})
+    assert (info.mode, info.settings) == ("eventual", {"cache_ttl": 2, "conflicts": "last"})
     assert kv.ensure_table(info.name, "eventual", cache_ttl=2) == info == kv.list_tables(space)[1]
     for error, call in [
         (AlreadyExists, lambda: kv.create_namespace(space)),
@@ -100,7 +100,11 @@ def test_a_write_finds_the_table_that_another_client_put_in_its_place(strong, ad
 def test_both_clients_have_the_same_calls_and_each_takes_a_timeout(blocking, awaiting):
     calls = {name for name in dir(awaiting) if not name.startswith("_")}
     assert calls == {name for name in dir(blocking) if not name.startswith("_")}
-    for name in calls - {"close", "table", "session_token"}:
+    without_io = {"close", "table", "session_token", "outside_transaction"}
+    # These make several requests, or open something that does.
+    lasting = {"transaction", "transact", "join", "watch", "mirror", "snapshot"}
+    lasting |= {"lease", "lock", "election", "register", "discover"}
+    for name in calls - without_io - lasting:
         assert "timeout" in inspect.signature(getattr(blocking, name)).parameters, name
 
 

@@ -181,7 +181,7 @@ def test_an_idempotency_key_holds_across_clients(strong, admin):
 def test_an_eventual_table_refuses_what_it_cannot_do_safely(kv, space):
     table = kv.table(f"{space}.eventual")
     for call in [
-        lambda: table.incr("k"),
+        lambda: table.incr("k", max=1),
         lambda: table.touch("k", 1),
         lambda: table.update("k", lambda _: 1),
         lambda: table.put("k", 1, if_absent=True),
