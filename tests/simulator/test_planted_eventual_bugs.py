@@ -56,6 +56,7 @@ BUGS = [
         "a follower answers a session that is ahead of it",
         *(Router, "_replica_suffices", "request.read == wire.LOCAL", "True"),
         caught_as=BACKWARDS,
+        mode="strong",
         workload="handover",
         faults="majority",
     ),

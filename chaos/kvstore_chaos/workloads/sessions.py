@@ -17,7 +17,7 @@ class Handover(Eventual):
     """Each session goes from service to service, on any node, with nothing but its token."""
 
     name = "handover"
-    modes = ("strong", "eventual")
+    modes = ("eventual", "strong")
 
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage)
