@@ -1,12 +1,14 @@
 """Clusters of real processes for any test."""
 
 import itertools
+import os
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 import pytest
 
 from kvstore.launcher import LocalCluster
+from kvstore_chaos.real.databases import MariaDB, PostgreSQL
 from kvstore_client import Client
 
 _numbers = itertools.count(1)
@@ -57,3 +59,21 @@ def namespace(cluster, admin):
     name = f"space{next(_numbers)}"
     token = admin.create_namespace(name)
     return Namespace(name, token, cluster.url.replace(cluster.token, token))
+
+
+def _database(kind):
+    if missing := kind.missing():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {missing[0]}")
+    with kind() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    """A test that crashes it starts it again."""
+    yield from _database(PostgreSQL)
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    yield from _database(MariaDB)

@@ -27,6 +27,8 @@ _COMMANDS = {
     "scan": "kvstore.cli.keys:scan",
     "watch": "kvstore.cli.coordination:watch",
     "lock": "kvstore.cli.coordination:lock",
+    "topic": "kvstore.cli.topics:topic",
+    "workflow": "kvstore.cli.workflows:workflow",
     "fault": "kvstore.cli.fault:fault",
 }
 # So that `incr T k -1` takes a negative number, not an option.

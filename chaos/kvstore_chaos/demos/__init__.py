@@ -11,5 +11,6 @@ DEMOS = {
 }
 
 SIMULATED_DEMOS = {
+    "commit": "kvstore_chaos.demos.commit:run",
     "spectrum": "kvstore_chaos.demos.spectrum:run",
 }

@@ -10,13 +10,16 @@ from kvstore.api.http.call import Call
 from kvstore.api.http.responses import json_response
 from kvstore.api.http.routes import (
     catalog,
+    commits,
     coordination,
     keys,
     many,
     merging,
     node,
+    topics,
     transactions,
     watch,
+    workflows,
 )
 from kvstore.api.http.routing import Routes
 
@@ -28,6 +31,9 @@ ROUTES = Routes(
         *transactions.routes,
         *watch.routes,
         *coordination.routes,
+        *topics.routes,
+        *workflows.routes,
+        *commits.routes,
         *catalog.routes,
         *node.routes,
     ]

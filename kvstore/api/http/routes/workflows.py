@@ -1,0 +1,5 @@
+"""Sagas and TCC."""
+
+from kvstore.api.http.routing import Routes
+
+routes = Routes()

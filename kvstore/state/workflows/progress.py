@@ -1,0 +1,158 @@
+"""A workflow's moves: sending commands, taking their answers, deciding, and giving up on one."""
+
+from kvstore.protocol import encode
+from kvstore.state.core import Answer, State
+from kvstore.state.topics import access, flow
+from kvstore.state.topics import rows as topic_rows
+from kvstore.state.topics.rows import Body
+from kvstore.state.workflows import rows
+from kvstore.state.workflows.rows import Phase, Step, Workflow
+
+KEPT_MS = 7 * 24 * 60 * 60 * 1000
+
+
+def on_answer(state: State, answer: Answer) -> None:
+    key = answer.subject
+    workflow = rows.load(state, key)
+    command = (answer.topic_id, answer.message_id)
+    steps = workflow.steps if workflow else ()
+    step = next((each for each in steps if (each.topic_id, each.message_id) == command), None)
+    if workflow is None or step is None:
+        return
+    if answer.kind != "dead":
+        step.message_id = 0
+    if step.action != "running":
+        _end(state, workflow, step, answer)
+    elif answer.kind == "done":
+        step.action, step.result, step.deadline_ms = "succeeded", answer.value, 0
+        workflow.note(state, step, "succeeded")
+    else:
+        # An earlier attempt may have acted outside the store before this one refused.
+        may_have_run = answer.kind == "dead" or answer.attempt > 1
+        _fail_action(state, workflow, step, answer.error, may_have_run)
+    advance(state, key, workflow)
+
+
+def on_timer(state: State, key: bytes, timer_ms: int) -> int:
+    workflow = rows.load(state, key)
+    if workflow is None or workflow.timer_ms != timer_ms:
+        return 0
+    workflow.timer_ms, now_ms = 0, state.position.time_ms
+    if workflow.finished_ms and workflow.finished_ms + KEPT_MS <= now_ms:
+        state.store.delete(key)
+        return 0
+    for step in workflow.steps:
+        if not 0 < step.deadline_ms <= now_ms:
+            continue
+        error = f"no answer within {step.timeout_ms / 1000:g} s"
+        if step.action == "running":
+            _fail_action(state, workflow, step, error, may_have_run=False)
+        else:  # its command stays out, so it may yet finish by itself
+            _get_stuck(state, workflow, step, error)
+    advance(state, key, workflow)
+    return len(workflow.steps)
+
+
+def advance(state: State, key: bytes, workflow: Workflow) -> None:
+    """Does whatever has become due, and saves."""
+    if workflow.decision == "undecided":
+        _run_actions(state, key, workflow)
+    if workflow.decision != "undecided" and not workflow.finished_ms:
+        _run_endings(state, key, workflow)
+    deadlines_ms = [step.deadline_ms for step in workflow.steps if step.deadline_ms]
+    due_ms = (
+        workflow.finished_ms + KEPT_MS if workflow.finished_ms else min(deadlines_ms, default=0)
+    )
+    # A timer that fires early costs one look, so one is set only if it must come sooner.
+    if due_ms and not 0 < workflow.timer_ms <= due_ms:
+        workflow.timer_ms = due_ms
+        state.set_timer(key, due_ms)
+    rows.save(state, key, workflow)
+
+
+def withdraw(state: State, step: Step) -> bool:
+    """Takes its command back. Returns whether a service may have seen it."""
+    message_id, step.message_id, step.deadline_ms = step.message_id, 0, 0
+    topic = topic_rows.topic_by_id(state, step.topic_id) if message_id else None
+    progress = None if topic is None else topic_rows.progress_of(state, topic, message_id)
+    if topic is None or progress is None:
+        return message_id != 0
+    (group,) = topic.groups.values()
+    flow.unbury(state, topic, group, message_id)
+    flow.finish(state, topic, group, message_id)
+    return progress.taken
+
+
+def _run_actions(state: State, key: bytes, workflow: Workflow) -> None:
+    steps = workflow.steps
+    if not any(step.action in ("failed", "unknown") for step in steps):
+        stage = min((step.stage for step in steps if step.action != "succeeded"), default=None)
+        for step in steps:
+            if step.stage == stage and step.action == "waiting":
+                step.action = "running"
+                if not _send(state, key, workflow, step, "action"):
+                    _fail_action(state, workflow, step, "it is no longer exposed", False)
+    # Its parallel steps finish first, so that no compensation races an action needlessly.
+    if all(step.action != "running" for step in steps):
+        succeeded = all(step.action == "succeeded" for step in steps)
+        workflow.decision = "commit" if succeeded else "abort"
+        workflow.note(state, None, f"decided to {workflow.decision}")
+
+
+def _run_endings(state: State, key: bytes, workflow: Workflow) -> None:
+    commits = workflow.decision == "commit"
+    left = [
+        step
+        for step in workflow.steps
+        if step.action in ("succeeded", "unknown") and step.ending not in ("done", "resolved")
+    ]
+    if not left or (commits and workflow.kind == "saga"):
+        workflow.finished_ms = state.position.time_ms
+        state.store.delete(rows.unfinished_key(key))
+        state.finished_workflows.append(key)
+        return
+    last_stage = max(step.stage for step in left)
+    for step in left:
+        if step.ending == "none" and (workflow.kind == "tcc" or step.stage == last_stage):
+            step.ending = "running"
+            if not _send(state, key, workflow, step, "confirm" if commits else "compensate"):
+                _get_stuck(state, workflow, step, "its service has removed the step")
+
+
+def _send(state: State, key: bytes, workflow: Workflow, step: Step, phase: Phase) -> bool:
+    topic = topic_rows.topic_by_id(state, step.topic_id)
+    if topic is None:
+        return False
+    # What was begun may always be ended, whatever has been revoked since.
+    if phase == "action" and not access.has_right(topic, workflow.namespace, "publish"):
+        return False
+    results = {each.name: each.result for each in workflow.steps if each.action == "succeeded"}
+    headers = {"workflow": workflow.name, "step": step.name, "phase": phase, "action": step.action}
+    body = Body(
+        encode((workflow.input, step.argument, results)), key, headers, state.position.time_ms
+    )
+    step.message_id = flow.append(state, topic, 0, body)
+    step.deadline_ms = state.deadline(step.timeout_ms)
+    workflow.note(state, step, f"{phase} sent")
+    return True
+
+
+def _fail_action(
+    state: State, workflow: Workflow, step: Step, error: str, may_have_run: bool
+) -> None:
+    step.action = "unknown" if withdraw(state, step) or may_have_run else "failed"
+    step.error = error
+    workflow.note(state, step, f"failed: {error:.200}")
+
+
+def _end(state: State, workflow: Workflow, step: Step, answer: Answer) -> None:
+    if answer.kind == "done":
+        step.ending, step.deadline_ms = "done", 0
+        workflow.note(state, step, "confirmed" if workflow.decision == "commit" else "compensated")
+    else:
+        _get_stuck(state, workflow, step, answer.error)
+
+
+def _get_stuck(state: State, workflow: Workflow, step: Step, error: str) -> None:
+    step.ending, step.deadline_ms = "stuck", 0
+    workflow.note(state, step, f"needs attention: {error:.200}")

@@ -1,0 +1,90 @@
+"""What is stored for a workflow."""
+
+from typing import Literal
+
+import msgspec
+
+from kvstore.protocol import Record, encode
+from kvstore.state import keys
+from kvstore.state.core import State
+
+Kind = Literal["saga", "tcc"]
+Phase = Literal["action", "confirm", "compensate"]
+
+_MOST_EVENTS = 200
+
+
+class Step(Record):
+    name: str
+    handler: str
+    topic_id: int
+    stage: int
+    """Steps of one stage run in parallel."""
+    timeout_ms: int
+    argument: bytes
+    action: Literal["waiting", "running", "succeeded", "failed", "unknown"] = "waiting"
+    """`unknown` means that it did not succeed, but a service had it and may have acted."""
+    ending: Literal["none", "running", "stuck", "done", "resolved"] = "none"
+    """Its confirmation or compensation."""
+    message_id: int = 0
+    """Of the command that is out, if one is."""
+    deadline_ms: int = 0
+    result: bytes = b""
+    error: str = ""
+
+
+class Workflow(Record):
+    name: str
+    kind: Kind
+    fingerprint: bytes
+    input: bytes
+    steps: list[Step]
+    started_ms: int
+    decision: Literal["undecided", "commit", "abort"] = "undecided"
+    finished_ms: int = 0
+    timer_ms: int = 0
+    events: list[tuple[int, str, str]] = []
+    """Milliseconds since the start, the step's name or nothing, and what happened."""
+
+    @property
+    def namespace(self) -> str:
+        return self.name.partition(".")[0]
+
+    @property
+    def status(self) -> str:
+        if self.decision == "undecided":
+            return "running"
+        if any(step.ending == "stuck" for step in self.steps):
+            return "needs_attention"
+        if self.decision == "commit":
+            return "completed" if self.finished_ms else "confirming"
+        return "compensated" if self.finished_ms else "compensating"
+
+    def note(self, state: State, step: Step | None, what: str) -> None:
+        if len(self.events) == _MOST_EVENTS:
+            del self.events[_MOST_EVENTS // 2]
+        since_ms = state.position.time_ms - self.started_ms
+        self.events.append((since_ms, step.name if step else "", what))
+
+
+decode_workflow = msgspec.msgpack.Decoder(Workflow).decode
+
+
+def key_of(namespace_id: int, name: str) -> bytes:
+    return keys.WORKFLOW + keys.number(namespace_id) + name.encode()
+
+
+def unfinished_key(key: bytes) -> bytes:
+    return keys.UNFINISHED_WORKFLOW + key[1:]
+
+
+def load(state: State, key: bytes) -> Workflow | None:
+    """A dropped namespace's rows may linger on one replica longer than on another."""
+    row = state.store.get(key)
+    workflow = None if row is None else decode_workflow(row)
+    owner = workflow and state.catalog.namespaces.get(workflow.namespace)
+    return workflow if owner and owner.id == keys.number_in(key) else None
+
+
+def save(state: State, key: bytes, workflow: Workflow) -> None:
+    state.store.put(key, encode(workflow))
