@@ -17,7 +17,7 @@ from kvstore_client.wrapping import blocking, blocking_iterator, finish, same
 T = TypeVar("T")
 
 
-class _BlockingScope:
+class BlockingScope:
     def __init__(self, inner: Scope) -> None:
         self._inner: Any = inner
 
@@ -44,7 +44,7 @@ class TransactionTable(Generic[T]):
     incr = blocking(AsyncTransactionTable[T].incr)
 
 
-class Part(_BlockingScope):
+class Part(BlockingScope):
     @overload
     def table(self, name: str) -> TransactionTable[Any]: ...
     @overload
@@ -59,6 +59,8 @@ class Part(_BlockingScope):
     handle = same[str]()
     is_open = same[bool]()
     add = blocking(AsyncPart.add)
+    publish = blocking(AsyncPart.publish)
+    ack = blocking(AsyncPart.ack)
     check_fence = blocking(AsyncPart.check_fence)
 
     def detach(self) -> str:
@@ -71,6 +73,7 @@ class Part(_BlockingScope):
 
 class Transaction(Part):
     revision = same[int | None]()
+    published = same[list[int]]()
     repeated = same[bool]()
     commit = blocking(AsyncTransaction.commit)
     rollback = blocking(AsyncTransaction.rollback)
@@ -84,7 +87,7 @@ class Participant(Part):
     abort = blocking(AsyncParticipant.abort)
 
 
-class Watch(_BlockingScope, Generic[T]):
+class Watch(BlockingScope, Generic[T]):
     position = same[Any]()
     caught_up = same[bool]()
     poll = blocking(AsyncWatch[T].poll)
@@ -103,7 +106,7 @@ class Watch(_BlockingScope, Generic[T]):
         self._inner.close()
 
 
-class Lease(_BlockingScope):
+class Lease(BlockingScope):
     id = same[int]()
     ttl = same[float]()
     remaining = same[float]()
@@ -116,7 +119,7 @@ class Lease(_BlockingScope):
         self._inner.stop_renewing()
 
 
-class Lock(_BlockingScope):
+class Lock(BlockingScope):
     name = same[str]()
     held = same[bool]()
     token = same[int]()
@@ -131,5 +134,5 @@ class Lock(_BlockingScope):
         return None if self._inner.lease is None else Lease(self._inner.lease)
 
 
-class Registration(_BlockingScope):
+class Registration(BlockingScope):
     close = blocking(AsyncRegistration.close)

@@ -63,6 +63,18 @@ class NamespaceNotFound(NotFound):
     code = "namespace_not_found"
 
 
+class TopicNotFound(NotFound):
+    code = "topic_not_found"
+
+
+class GroupNotFound(NotFound):
+    code = "group_not_found"
+
+
+class WorkflowNotFound(NotFound):
+    code = "workflow_not_found"
+
+
 class LeaseNotFound(NotFound):
     """The lease has expired or been revoked."""
 
@@ -97,6 +109,18 @@ class Aborted(Conflict):
     """A participant of the transaction failed."""
 
     code = "aborted"
+
+
+class DeliveryExpired(Conflict):
+    """The delivery timed out or was settled already. Another consumer may have the message."""
+
+    code = "delivery_expired"
+
+
+class AlreadyDecided(Conflict):
+    """The half message has been committed or rolled back, and that is final."""
+
+    code = "already_decided"
 
 
 class Compacted(Conflict):

@@ -14,14 +14,32 @@ MAX_REPLY_BYTES = 32 * MIB
 MAX_NESTING = 64
 MAX_KEYS_PER_CALL = 10_000
 MAX_BATCH_OPERATIONS = 1_000
+MAX_KEYS_WHEN_JOINED = MAX_KEYS_PER_CALL // MAX_BATCH_OPERATIONS
 MAX_UNFINISHED_BATCHES = 64
 MAX_IDEMPOTENCY_KEY_BYTES = 256
 MAX_KEYS_PER_LEASE = 5_000
 MAX_TRANSACTION_SECONDS = 600
 MAX_TRANSACTION_READS = 50_000
 MAX_PARTICIPANTS = 256
+SESSION_IDLE_SECONDS = 600
 WATCH_POLL_SECONDS = 2.0
 MAX_SET_MEMBERS = 1_000
+MAX_TOPICS = 1_000
+MAX_GROUPS = 64
+DEFAULT_TOPIC_MESSAGES = 10_000_000
+DEFAULT_TOPIC_BYTES = 4096 * MIB
+MAX_HEADERS = 32
+MAX_HEADER_LENGTH = 1_024
+MAX_ERROR_LENGTH = 1_000
+MAX_DELAY_SECONDS = 366 * 86_400
+MAX_VISIBILITY_SECONDS = 86_400
+MIN_RETRY_MS = 100
+MAX_RETRY_MS = 86_400_000
+MAX_RETRY_GAPS = 32
+HALVES_SUFFIX = ":halves"  # after a producer group's name, for the topic of its half messages
+STEPS_SUFFIX = ":steps"  # after a step's name, for the topic of its commands
+MAX_WORKFLOW_STEPS = 32
+MAX_WORKFLOW_VALUE_BYTES = 16 * KIB
 MAX_SECONDS = 100 * 365 * 86_400
 MIN_INTEGER = -(2**63)
 MAX_INTEGER = 2**63 - 1
@@ -42,6 +60,32 @@ def check_table_name(name: str) -> str:
     if not isinstance(name, str) or not _TABLE.fullmatch(name):
         raise Invalid(f"{name!r:.140} is not a table name: use NAMESPACE.TABLE, each {_NAME_RULE}")
     return name
+
+
+def check_topic_name(name: str) -> str:
+    if not isinstance(name, str) or not _TABLE.fullmatch(name):
+        raise Invalid(f"{name!r:.140} is not a topic name: use NAMESPACE.TOPIC, each {_NAME_RULE}")
+    return name
+
+
+def check_group_name(name: str) -> str:
+    """With or without its namespace."""
+    if not isinstance(name, str) or not (_NAMESPACE.fullmatch(name) or _TABLE.fullmatch(name)):
+        raise Invalid(f"{name!r:.140} is not a group name: use {_NAME_RULE}")
+    return name
+
+
+def check_workflow_name(name: str) -> str:
+    encode_key(name, "workflow's id", 256)
+    namespace, _, rest = name.partition(".")
+    if not rest or not _NAMESPACE.fullmatch(namespace) or not name.isprintable():
+        raise Invalid(f"{name!r:.140} is not a workflow's id: use NAMESPACE.TEXT")
+    return name
+
+
+def error_text(error: str) -> str:
+    """As much as a dead letter keeps."""
+    return error[:MAX_ERROR_LENGTH].encode(errors="replace").decode()
 
 
 def encode_key(key: str, what: str = "key", limit: int = MAX_KEY_BYTES) -> bytes:
@@ -74,9 +118,11 @@ def check_seconds(seconds: float, what: str) -> float:
     return seconds
 
 
-def milliseconds(seconds: float, what: str) -> int:
+def milliseconds(seconds: float, what: str, most: float = MAX_SECONDS) -> int:
     """Rounded up, so that a deadline never comes early."""
-    return -int(-check_seconds(seconds, what) * 1000 // 1)
+    if check_seconds(seconds, what) > most:
+        raise Invalid(f"{what} must be at most {most:.0f} seconds")
+    return -int(-seconds * 1000 // 1)
 
 
 def check_key_count(count: int) -> None:

@@ -5,6 +5,7 @@ whose fate it does not know.
 """
 
 import contextlib
+import functools
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from typing import Any, Generic, Literal, Self, TypeVar, get_args, overload
@@ -85,8 +86,27 @@ class AsyncPart(Scope):
 
     async def add(self, step: steps.Step) -> None:
         """Buffers one step of the kind that `kv.atomic` takes."""
-        for table, encoded in steps.encode_steps([step]):
-            await self._write(self._open_table(table, None), encoded)
+        for name, encoded in steps.encode_steps([step]):
+            if isinstance(step, steps.Publish | steps.Ack):
+                await self._buffer(functools.partial(self._on_topic, name), encoded)
+            else:
+                await self._write(self._open_table(name, None), encoded)
+
+    async def publish(
+        self,
+        topic: "str | steps.TypedTopic",
+        value: Any,
+        *,
+        key: str | None = None,
+        delay: float | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        """The message appears if the transaction commits, and only then."""
+        await self.add(steps.Publish(topic, value, key=key, delay=delay, headers=headers))
+
+    async def ack(self, message: "steps.Received | str") -> None:
+        """The commit raises DeliveryExpired unless the delivery is still this consumer's."""
+        await self.add(steps.Ack(message))
 
     def detach(self) -> str:
         """Lets go without ending it. `resume` carries on from the secret that this returns."""
@@ -123,17 +143,26 @@ class AsyncPart(Scope):
 
     def _on_table(self, verb: str, table: AsyncTable[Any], size: int, *rest: Any) -> Awaitable[Any]:
         self._require_open()
-        route = Route(
-            verb, table._view, self._timeout, joins=verb != "tx_scan" and size < _ALONE_BYTES
-        )
+        few = verb == "tx_get" or len(rest[-1]) <= limits.MAX_KEYS_WHEN_JOINED
+        joins = few and verb != "tx_scan" and size < _ALONE_BYTES
+        route = Route(verb, table._view, self._timeout, joins=joins)
         return self.driver.submit(route, (self._id, *rest), size)
 
+    def _on_topic(self, topic: str, size: int, number: int, each: Any) -> Awaitable[Any]:
+        self._require_open()
+        route = Route("tx_message", None, self._timeout, joins=True)
+        return self.driver.submit(route, (self._id, number, topic, *each), size)
+
     async def _write(self, table: AsyncTable[Any], *each: steps.Encoded) -> None:
+        await self._buffer(functools.partial(self._on_table, "tx_write", table), *each)
+        self._written_views[table._view] = None
+
+    async def _buffer(self, send: Callable[..., Awaitable[Any]], *each: steps.Encoded) -> None:
         size = sum(map(steps.size_of, each))
         self._last_number += 1
         self._unsure_writes += 1
         try:
-            await self._on_table("tx_write", table, size, self._last_number, each)
+            await send(size, self._last_number, each)
         except _LEAVES_NO_TRACE:
             self._unsure_writes -= 1
             raise
@@ -142,7 +171,6 @@ class AsyncPart(Scope):
             raise
         self._unsure_writes -= 1
         self._written_bytes += size
-        self._written_views[table._view] = None
 
     async def _give_up(self) -> None:
         """Best effort: what the leader never hears of fails, or times out, all the same."""
@@ -180,6 +208,8 @@ class AsyncTransaction(AsyncPart):
         self._result = b""
         self.revision: int | None = None
         """Of its writes, once they are committed."""
+        self.published: list[int] = []
+        """The ids of the messages that this token published in it, once they are committed."""
         self.repeated = False
         """Whether its idempotency key had been used already, so that it changed nothing."""
 
@@ -206,16 +236,16 @@ class AsyncTransaction(AsyncPart):
         )
         operation = (self._id, self._expected, self._idempotency_key, self._result)
         try:
-            revision, earlier = await self.driver.submit(route, operation, self._written_bytes)
+            revision, rest = await self.driver.submit(route, operation, self._written_bytes)
         except Contention:
             if self.driver.now() > self._ends_at:
                 lifetime = self._lifetime_ms / 1000
                 raise Aborted(f"the transaction outlived its lifetime of {lifetime:g} s") from None
             raise
         if revision is None:
-            self.repeated, self._result = True, earlier
+            self.repeated, self._result = True, rest
         else:
-            self.revision = revision
+            self.revision, self.published = revision, rest
             steps.observe_revision(self._written_views, revision)
         return self.revision
 
@@ -379,10 +409,13 @@ async def transact(
     begin: Callable[[], AsyncTransaction], function: Callable[[Any], Any], backoff: Backoff
 ) -> Any:
     while True:
+        transaction = begin()
         try:
-            return await begin()._run(function)
+            return await transaction._run(function)
         except Contention:
-            if not await backoff.wait():
+            # The function may have committed by itself, and met the Contention afterwards.
+            committed = transaction.revision is not None or transaction.repeated
+            if committed or not await backoff.wait():
                 raise
 
 

@@ -7,20 +7,29 @@ from typing import Any
 from msgspec import Raw
 
 from kvstore.leading import transactions as tx
+from kvstore.leading.consumers import AwaitMessages, Consumers
+from kvstore.leading.pushes import Pushes, Submit
 from kvstore.leading.transactions import Transactions
 from kvstore.leading.watches import Watch, Watches
+from kvstore.leading.workflows import AwaitWorkflow, WorkflowWaiters
 from kvstore.protocol import Outcome, Verb, encode
 from kvstore.replication.plugin import Batch, Context, Done
 from kvstore.state import commits
 from kvstore.state.core import Call, Change, State
 from kvstore.state.history import History
+from kvstore.state.topics import listing
 from kvstore_client import limits
 from kvstore_client.errors import Contention, KVStoreError
 
 COMMIT = "tx_commit"
 WATCH = "watch"
+AWAIT_MESSAGES = "await_messages"
+AWAIT_WORKFLOW = "await_workflow"
+TAKE = "take"
+_SHOWING_AGES = ("list_unfinished", "list_dead_letters")
 
 _ANSWER_BYTES = 1 * limits.MIB
+_MOST_ENTRY_ROWS = 100_000
 _MOST_ENTRY_BYTES = 2 * limits.MAX_REQUEST_BYTES
 
 
@@ -44,6 +53,7 @@ _ON_CLUSTER = {
     "tx_begin": _handler(tx.Begin, Transactions.begin),
     "tx_join": _handler(tx.Join, Transactions.join),
     "tx_leave": _handler(tx.Leave, Transactions.leave),
+    "tx_message": _handler(tx.Message, Transactions.message),
     COMMIT: _handler(tx.Commit, Transactions.seal, writes=True),
 }
 _HANDLERS = _ON_TABLES | _ON_CLUSTER
@@ -51,17 +61,27 @@ _HANDLERS = _ON_TABLES | _ON_CLUSTER
 TABLE_VERBS = {name: handler.verb for name, handler in _ON_TABLES.items()}
 TABLE_VERBS[WATCH] = Verb.of(Watch, writes=False, joins=False)
 CLUSTER_VERBS = {name: handler.verb for name, handler in _ON_CLUSTER.items()}
+CLUSTER_VERBS[AWAIT_MESSAGES] = Verb.of(AwaitMessages, writes=False, joins=False)
+CLUSTER_VERBS[AWAIT_WORKFLOW] = Verb.of(AwaitWorkflow, writes=False, joins=False)
 VERBS = TABLE_VERBS | CLUSTER_VERBS
 
 
 class Desk:
     def __init__(
-        self, context: Context, state: State, history: History, now_ms: Callable[[], int]
+        self,
+        context: Context,
+        state: State,
+        history: History,
+        now_ms: Callable[[], int],
+        submit: Submit,
     ) -> None:
         self._state, self._now_ms = state, now_ms
         max_bytes = context.settings.tuning.transaction_bytes
         self.transactions = Transactions(state, context.clock, context.random, max_bytes)
         self._watches = Watches(state, history)
+        self._consumers = Consumers(state)
+        self._workflows = WorkflowWaiters(state)
+        self.pushes = Pushes(state, submit)
 
     def needs_confirmation(self, batch: Batch) -> bool:
         """What only touches a transaction's buffer does not: a stale leader cannot commit it."""
@@ -72,9 +92,14 @@ class Desk:
 
     def serve(self, batch: Batch, done: Done) -> None:
         call = self._call(batch)
-        if batch.request.verb == WATCH:
+        if batch.request.verb in (WATCH, AWAIT_MESSAGES, AWAIT_WORKFLOW):
             try:
-                self._watches.poll(call.prefix, batch.operations[0], done)
+                if batch.request.verb == WATCH:
+                    self._watches.poll(call.prefix, batch.operations[0], done)
+                elif batch.request.verb == AWAIT_WORKFLOW:
+                    self._workflows.poll(call, batch.operations[0], done)
+                else:
+                    self._consumers.poll(call, batch.operations[0], done)
             except KVStoreError as error:
                 done(Outcome.refused(error))
             return
@@ -98,19 +123,42 @@ class Desk:
 
     def seal(self, batch: Batch) -> Raw:
         """What to log for a batch of commits."""
-        call, sealed, size_bytes = self._call(batch), [], 0
+        call, size_bytes, rows = self._call(batch), 0, 0
+        sealed: list[Raw] = []
         for operation in batch.operations:
-            commit = encode(self.transactions.seal(call, operation))
-            size_bytes += len(commit)
-            if size_bytes > _MOST_ENTRY_BYTES:
+            commit = self.transactions.seal(call, operation)
+            encoded = encode(commit)
+            size_bytes += len(encoded)
+            rows += (
+                len(commit.steps) + len(commit.keys) + sum(each.count + 1 for each in commit.ranges)
+            )
+            if sealed and (size_bytes > _MOST_ENTRY_BYTES or rows > _MOST_ENTRY_ROWS):
                 refusal = (Contention.code, "too many large transactions committed at once")
-                commit = encode(commits.Commit(operation.idempotency_key, b"", refusal))
-            sealed.append(Raw(commit))
+                encoded = encode(commits.Commit(operation.idempotency_key, b"", refusal))
+            sealed.append(Raw(encoded))
         return Raw(encode(sealed))
+
+    def completing(self, verb: str, done: Done) -> Done:
+        """Adds what the log's outcomes do not hold: the bodies of messages, and the time."""
+        if verb != TAKE and verb not in _SHOWING_AGES:
+            return done
+
+        def complete(outcome: Outcome) -> None:
+            if not outcome.refusal and not outcome.failures:
+                (result,) = outcome.results
+                bodies = [listing.deliveries(self._state, result)] if verb == TAKE else []
+                outcome = Outcome(results=[(*result, *bodies, self._now_ms())])
+            done(outcome)
+
+        return complete
 
     def on_applied(self, changes: dict[bytes, list[Change]]) -> None:
         self._watches.on_changes(changes)
+        self._workflows.on_finished(self._state.finished_workflows)
         self.transactions.limit_old_rows()
+        if self._state.readied:
+            self._consumers.wake(self._state.readied)
+            self.pushes.on_readied(self._state.readied)
 
     def on_catalog(self) -> None:
         # They come straight back, through the router, which checks their access afresh.
@@ -119,10 +167,15 @@ class Desk:
     def tick(self) -> None:
         self.transactions.tick()
         self._watches.tick()
+        self._consumers.tick()
+        self._workflows.tick()
 
     def close(self, reason: str) -> None:
         self.transactions.close()
         self._watches.turn_away(reason)
+        self._consumers.turn_away(reason)
+        self._workflows.turn_away(reason)
+        self.pushes.close()
 
     def _call(self, batch: Batch) -> Call:
         table = batch.table

@@ -8,14 +8,18 @@ asks to be validated is all that tells the isolation levels apart:
     serializable                       the keys and ranges read
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from msgspec import structs
+
 from kvstore.protocol import encode
 from kvstore.state import keys, tables
-from kvstore.state.atomic import Check, Delete, Incr, Put, Step
+from kvstore.state.atomic import Delete, Incr, Put, Step
 from kvstore.state.catalog import Caller
 from kvstore.state.commits import Commit, RangeRead
+from kvstore.state.topics.publishing import MessageStep, Publish
 from kvstore_client import limits
 from kvstore_client.errors import Aborted, Invalid, TooLarge
 from kvstore_client.wire import ROW_HEADER
@@ -23,6 +27,7 @@ from kvstore_client.wire import ROW_HEADER
 Isolation = Literal["read_uncommitted", "read_committed", "repeatable_read", "serializable"]
 
 OVERHEAD_BYTES = 200  # Python's own cost for one read or write
+_MOST_KEYS_TOLD_APART = 100
 _UNCOMMITTED = ROW_HEADER.pack(0, 0)
 
 
@@ -35,13 +40,24 @@ class Participant:
     caller: Caller
     call: str | None = None
     state: Literal["inside", "left", "failed", "replaced"] = "inside"
-    steps: list[tuple[bytes, Step]] = field(default_factory=list)
+    steps: list[tuple[bytes, Step | MessageStep]] = field(default_factory=list)
     numbers: set[int] = field(default_factory=set)
     """Of the writes received, since the network may repeat one."""
     hidden: list["Participant"] = field(default_factory=list)
     """Calls that may be attempts at this same one. It must not build on their writes."""
-    met: set["Participant"] = field(default_factory=set)
-    """Those of them that had written a key that this one used."""
+    keys_read: set[bytes] = field(default_factory=set)
+    scanned: dict[bytes, tuple[bytes, bytes]] = field(default_factory=dict)
+    """By table, the span of its scans. Both are kept only for an unnamed call that joined."""
+
+    @property
+    def keys_written(self) -> set[bytes]:
+        return {key for key, step in self.steps if isinstance(step, Put | Delete | Incr)}
+
+    def used_any(self, written: set[bytes]) -> bool:
+        spans = self.scanned.values()
+        return not (
+            written.isdisjoint(self.keys_read) and written.isdisjoint(self.keys_written)
+        ) or any(low <= key < high for low, high in spans for key in written)
 
     @property
     def namespace(self) -> str:
@@ -56,7 +72,7 @@ class Transaction:
         self.participants: list[Participant] = []
         self.joins: dict[tuple[int, int], Participant] = {}
         self.size_bytes = 0
-        self._steps: list[tuple[Participant, bytes, Step]] = []
+        self._steps: list[tuple[Participant, bytes, Step | MessageStep]] = []
         self._steps_by_key: dict[bytes, list[tuple[Participant, Step]]] = {}
         self._payload_bytes = 0
         self._keys_read: dict[bytes, None] = {}
@@ -81,9 +97,13 @@ class Transaction:
     def leave(self, participant: Participant) -> None:
         """An unnamed call is a retry if it wrote just the same, and a new one if it kept clear."""
         finished = [other for other in participant.hidden if other.state == "left"]
+        written = participant.keys_written if finished else set()
         if participant.steps and any(other.steps == participant.steps for other in finished):
             participant.state = "replaced"
-        elif any(other in participant.met or participant in other.met for other in finished):
+        elif any(
+            other.used_any(written) or participant.used_any(other.keys_written)
+            for other in finished
+        ):
             participant.state = "failed"
             raise Aborted(
                 "another call to this service wrote keys that this one used, so a retry cannot "
@@ -94,48 +114,66 @@ class Transaction:
 
     # Writing
 
-    def write(self, participant: Participant, prefix: bytes, steps: list[Step]) -> None:
-        payload_bytes = sum(len(each.key) + len(getattr(each, "value", b"")) for each in steps)
+    def write(
+        self, participant: Participant, prefix: bytes, steps: Sequence[Step | MessageStep]
+    ) -> None:
+        """`prefix` is the table's or the topic's."""
+        payload_bytes = sum(map(_payload_bytes, steps))
         if len(self._steps) + len(steps) > limits.MAX_KEYS_PER_CALL:
             raise TooLarge(f"a transaction can make at most {limits.MAX_KEYS_PER_CALL} writes")
         if self._payload_bytes + payload_bytes > limits.MAX_REQUEST_BYTES:
             limit = limits.size_text(limits.MAX_REQUEST_BYTES)
             raise TooLarge(f"a transaction can write at most {limit}")
         self._payload_bytes += payload_bytes
-        self.size_bytes += payload_bytes + len(steps) * OVERHEAD_BYTES
+        self.size_bytes += payload_bytes + (len(steps) + 1) * OVERHEAD_BYTES
         for step in steps:
-            key = prefix + step.key
+            key = prefix + step.key if isinstance(step, Step) else prefix
             participant.steps.append((key, step))
             self._steps.append((participant, key, step))
-            if not isinstance(step, Check):
-                if participant.hidden:
-                    self.steps_on(key, participant)  # to note whom it meets
-                self._steps_by_key.setdefault(key, []).append((participant, step))
+            if isinstance(step, Put | Delete | Incr):
+                self._fold(self._steps_by_key.setdefault(key, []), participant, step)
+
+    @staticmethod
+    def _fold(steps: list[tuple[Participant, Step]], writer: Participant, step: Step) -> None:
+        """Keeps the same effect in few steps, so that reading a much-written key stays cheap."""
+        if not isinstance(step, Incr):
+            steps[:] = [each for each in steps if each[0] is not writer]
+        elif steps and steps[-1][0] is writer and isinstance(last := steps[-1][1], Incr):
+            step = structs.replace(step, by=last.by + step.by)
+            steps.pop()
+        steps.append((writer, step))
 
     # Reading
 
     def written_keys(self, low: bytes, high: bytes) -> list[bytes]:
         return [key for key in self._steps_by_key if low <= key < high]
 
-    def steps_on(self, key: bytes, viewer: Participant | None) -> list[Step]:
-        steps = []
-        for writer, step in self._steps_by_key.get(key, ()):
-            if writer.state == "replaced":
-                continue
-            if viewer is not None and viewer.hidden and writer in viewer.hidden:
-                viewer.met.add(writer)
-            else:
-                steps.append(step)
-        return steps
+    def steps_on(self, key: bytes, viewer: Participant) -> list[Step]:
+        return [
+            step
+            for writer, step in self._steps_by_key.get(key, ())
+            if writer.state != "replaced" and writer not in viewer.hidden
+        ]
 
-    def note_key(self, key: bytes) -> None:
+    def note_key(self, reader: Participant, key: bytes) -> None:
         if self.snapshot is not None and key not in self._keys_read and self._can_note(1, len(key)):
             self._keys_read[key] = None
+        if self._may_be_a_retry(reader) and key not in reader.keys_read:
+            if len(reader.keys_read) < _MOST_KEYS_TOLD_APART:
+                reader.keys_read.add(key)
+                self.size_bytes += len(key) + OVERHEAD_BYTES
+            else:
+                _widen(reader, key, key + b"\0")
 
-    def note_range(self, read: RangeRead) -> None:
+    def note_range(self, reader: Participant, read: RangeRead) -> None:
         size_bytes = len(read.low) + len(read.high)
         if self.isolation == "serializable" and self._can_note(read.count + 1, size_bytes):
             self._ranges_read.append(read)
+        if self._may_be_a_retry(reader):
+            _widen(reader, read.low, read.high)
+
+    def _may_be_a_retry(self, participant: Participant) -> bool:
+        return participant.call is None and participant is not self.participants[0]
 
     def _can_note(self, rows: int, size_bytes: int) -> bool:
         """Past the limit it may read on, but can no longer commit a write."""
@@ -185,6 +223,18 @@ class Transaction:
                 if isinstance(step, Put | Delete)
                 or (isinstance(step, Incr) and key in self._keys_read)
             ]
+
+
+def _widen(reader: Participant, low: bytes, high: bytes) -> None:
+    table = low[: keys.DATA_PREFIX_BYTES]
+    old_low, old_high = reader.scanned.get(table, (low, high))
+    reader.scanned[table] = (min(low, old_low), max(high, old_high))
+
+
+def _payload_bytes(step: Step | MessageStep) -> int:
+    if isinstance(step, Publish):
+        return step.size_bytes
+    return len(getattr(step, "key", b"")) + len(getattr(step, "value", b""))
 
 
 def overwrites(steps: list[Step]) -> bool:

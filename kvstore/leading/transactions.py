@@ -6,6 +6,7 @@ which works only with the token that it was given to. Only the initiator's can c
 
 import heapq
 from collections import Counter
+from collections.abc import Sequence
 from functools import partial
 from random import Random
 from typing import Annotated
@@ -28,6 +29,9 @@ from kvstore.state import commits, deduplication, reading
 from kvstore.state.atomic import Step
 from kvstore.state.commits import RangeRead
 from kvstore.state.core import Call, State
+from kvstore.state.topics import access
+from kvstore.state.topics.publishing import MessageStep, Publish
+from kvstore.state.topics.rows import prefix_of
 from kvstore.storage.store import Rows, overlay
 from kvstore_client import limits
 from kvstore_client.errors import Aborted, Contention, Denied, Invalid, KVStoreError, Throttled
@@ -65,6 +69,10 @@ class ReadMany(Record):
     participant: Id
     keys: protocol.Keys
 
+    @property
+    def weight(self) -> int:
+        return len(self.keys)
+
 
 class Scan(Record):
     participant: Id
@@ -75,6 +83,17 @@ class Write(Record):
     participant: Id
     number: Natural
     steps: Annotated[list[Step], Meta(max_length=limits.MAX_KEYS_PER_CALL)]
+
+    @property
+    def weight(self) -> int:
+        return len(self.steps)
+
+
+class Message(Record):
+    participant: Id
+    number: Natural
+    topic: Name
+    step: MessageStep
 
 
 class Commit(Record):
@@ -89,6 +108,7 @@ class Transactions:
         self._state, self._clock, self._random, self._max_bytes = state, clock, random, max_bytes
         self._snapshots = Snapshots(state)
         self.open: dict[bytes, Transaction] = {}
+        self._writers: dict[Transaction, None] = {}
         self._participants: dict[bytes, Participant] = {}
         self._deadlines: list[tuple[float, bytes]] = []
         self._bytes_by_initiator: Counter[int] = Counter()
@@ -187,13 +207,29 @@ class Transactions:
     # Inside
 
     def write(self, call: Call, operation: Write) -> None:
+        self._buffer(call, operation, call.prefix, operation.steps)
+
+    def message(self, call: Call, operation: Message) -> None:
+        topic_id = 0  # a receipt names its own
+        if isinstance(operation.step, Publish):
+            topic_id = access.reach_to_publish(call.state, call.caller, operation.topic).id
+        self._buffer(call, operation, prefix_of(topic_id), [operation.step])
+
+    def _buffer(
+        self,
+        call: Call,
+        operation: Write | Message,
+        prefix: bytes,
+        steps: Sequence[Step | MessageStep],
+    ) -> None:
         participant = self._find_inside(call, operation.participant)
         transaction = participant.transaction
         if operation.number not in participant.numbers:
             before = transaction.size_bytes
             self._require_room(transaction.participants[0].caller.id)
-            transaction.write(participant, call.prefix, operation.steps)
+            transaction.write(participant, prefix, steps)
             participant.numbers.add(operation.number)
+            self._writers[transaction] = None
             self._charge(transaction, before)
 
     def get(self, call: Call, operation: Read) -> bytes | None:
@@ -211,7 +247,7 @@ class Transactions:
         if steps and overwrites(steps):
             return after(None, steps)
         before = transaction.size_bytes
-        transaction.note_key(key)
+        transaction.note_key(participant, key)
         self._charge(transaction, before)
         row = self._snapshots.get(key, transaction.snapshot)
         return after(row, steps) if steps else row
@@ -220,11 +256,12 @@ class Transactions:
         participant, page = self._find_inside(call, operation.participant), operation.page
         transaction, prefix = participant.transaction, call.prefix
         low, high, snapshot = prefix + page.low, prefix + page.high, transaction.snapshot
-        written = {
-            key: after(self._snapshots.get(key, snapshot), self._steps_seen(participant, key))
-            for writer in self._visible_to(transaction)
-            for key in writer.written_keys(low, high)
-        }
+        visible = self._visible_to(transaction)
+        keys = {key for writer in visible for key in writer.written_keys(low, high)}
+        written = (
+            (key, after(self._snapshots.get(key, snapshot), self._steps_seen(participant, key)))
+            for key in sorted(keys, reverse=page.reverse)
+        )
         stored: list[bytes] = []
 
         def noting(rows: Rows) -> Rows:
@@ -237,10 +274,12 @@ class Transactions:
         if cursor is not None:  # only the part that was read must stay unchanged
             low, high = (prefix + cursor, high) if page.reverse else (low, prefix + cursor + b"\0")
         before = transaction.size_bytes
-        transaction.note_range(RangeRead(low, high, sum(low <= key < high for key in stored)))
+        transaction.note_range(
+            participant, RangeRead(low, high, sum(low <= key < high for key in stored))
+        )
         if transaction.isolation == "repeatable_read":
             for key, _ in found:  # in case it goes on to increment one
-                transaction.note_key(prefix + key)
+                transaction.note_key(participant, prefix + key)
         self._charge(transaction, before)
         return found, cursor
 
@@ -249,7 +288,7 @@ class Transactions:
     def _visible_to(self, transaction: Transaction) -> list[Transaction]:
         if transaction.isolation != "read_uncommitted":
             return [transaction]
-        return [*(other for other in self.open.values() if other is not transaction), transaction]
+        return [*(other for other in self._writers if other is not transaction), transaction]
 
     def _steps_seen(self, participant: Participant, key: bytes) -> list[Step]:
         own = participant.transaction
@@ -282,6 +321,7 @@ class Transactions:
 
     def _end(self, transaction: Transaction) -> None:
         del self.open[transaction.handle]
+        self._writers.pop(transaction, None)
         for participant in transaction.participants:
             del self._participants[participant.id]
         self._bytes_by_initiator[transaction.participants[0].caller.id] -= transaction.size_bytes

@@ -5,8 +5,10 @@ from typing import Annotated, Any
 from msgspec import Meta, structs
 
 from kvstore.protocol import Name, Record
+from kvstore.state import keys
 from kvstore.state.catalog import Catalog, Namespace, Table
 from kvstore.state.core import Call
+from kvstore.state.topics import managing, rows
 from kvstore_client.errors import AlreadyExists, Conflict, Invalid, TooLarge
 from kvstore_client.limits import check_namespace_name, check_table_name
 
@@ -74,11 +76,20 @@ def drop_namespace(call: Call, operation: DropNamespace) -> None:
     catalog = call.state.catalog
     namespace = catalog.namespace(operation.name)
     tables = [table for table in catalog.tables.values() if table.namespace_id == namespace.id]
-    if tables and not operation.force:
+    topics = rows.topics_named(call.state, f"{namespace.name}.")
+    unfinished = call.state.store.scan(*keys.of_owner(keys.UNFINISHED_WORKFLOW, namespace.id))
+    if next(unfinished, None) and not operation.force:
         raise Conflict(
-            f"the namespace {namespace.name!r} still has {len(tables)} table(s); "
-            "drop them first, or use force"
+            f"the namespace {namespace.name!r} has unfinished workflows; wait, or use force"
         )
+    if (tables or topics) and not operation.force:
+        owned = f"{len(tables)} table(s)" if tables else f"{len(topics)} topic(s)"
+        raise Conflict(
+            f"the namespace {namespace.name!r} still has {owned}; drop them first, or use force"
+        )
+    managing.forget_namespace(call.state, namespace)
+    for kind in (keys.WORKFLOW, keys.UNFINISHED_WORKFLOW):
+        call.state.store.drop_range(keys.of_owner(kind, namespace.id))
     for table in tables:
         catalog.remove_table(table)
     # Or a later namespace of the same name would inherit them.

@@ -15,6 +15,9 @@ from kvstore.state import tables
 from kvstore.state.catalog import Caller, Table
 from kvstore.state.core import Call, State, deadline_of
 from kvstore.state.leases import require_lease
+from kvstore.state.topics import access, publishing
+from kvstore.state.topics.publishing import Ack, MessageDraft, MessageStep, Publish
+from kvstore.state.topics.rows import Topic
 from kvstore_client import limits, wire
 from kvstore_client.errors import ConditionFailed, TooLarge, Unsupported
 from kvstore_client.wire import ROW_HEADER, ROW_HEADER_BYTES
@@ -41,7 +44,13 @@ Step = Check | Put | Delete | Incr
 
 
 class Atomic(Record):
-    steps: Annotated[list[tuple[Name, Step]], Meta(max_length=limits.MAX_KEYS_PER_CALL)]
+    steps: Annotated[
+        list[tuple[Name, Step | MessageStep]], Meta(max_length=limits.MAX_KEYS_PER_CALL)
+    ]
+
+    @property
+    def weight(self) -> int:
+        return len(self.steps)
 
 
 Applied = tuple[int, list[int | None]]
@@ -51,8 +60,13 @@ Applied = tuple[int, list[int | None]]
 def atomic(call: Call, operation: Atomic) -> Applied:
     draft, catalog = Draft(call.state), call.state.catalog
     for name, step in operation.steps:
-        table = catalog.reachable_table(call.caller, name, only_reading=isinstance(step, Check))
-        draft.add(call.caller, require_strong(table), step)
+        if isinstance(step, Publish):
+            draft.publish(call.caller, access.reach_to_publish(call.state, call.caller, name), step)
+        elif isinstance(step, Ack):
+            draft.acknowledge(call.caller, step)
+        else:
+            table = catalog.reachable_table(call.caller, name, only_reading=isinstance(step, Check))
+            draft.add(call.caller, require_strong(table), step)
     return draft.write()
 
 
@@ -71,14 +85,25 @@ class Draft:
         self._revision = state.position.revision + 1
         self._rows: dict[bytes, bytes | None] = {}
         self._results: list[int | None] = []
+        self._messages = MessageDraft(state)
 
     def add(self, caller: Caller, table: Table, step: Step) -> None:
         key = table.prefix + step.key
+        if table.topic_id and not isinstance(step, Check):
+            publishing.require_room_for_changes(self._state, table)
         try:
             self._results.append(self._work_out(caller, key, step))
         except ConditionFailed as error:
             name = step.key.decode(errors="replace")
             raise ConditionFailed(f"{name!r:.200} in {table.name}: {error}") from None
+
+    def publish(self, caller: Caller, topic: Topic, step: Publish) -> int:
+        self._results.append(message_id := self._messages.publish(caller, topic, step))
+        return message_id
+
+    def acknowledge(self, caller: Caller, step: Ack) -> None:
+        self._messages.acknowledge(caller, step)
+        self._results.append(None)
 
     def write(self) -> Applied:
         state = self._state
@@ -91,6 +116,7 @@ class Draft:
                 state.write(key, row[ROW_HEADER_BYTES:], revision, deadline_ms)
             elif state.store.get(key) is not None:
                 state.write(key, None, revision)
+        self._messages.write()
         return revision, self._results
 
     def _row(self, key: bytes) -> bytes | None:
@@ -131,5 +157,7 @@ class Draft:
             if deadline_ms & wire.LEASED and deadline_ms != deadline_of(state.store.get(key))
         )
         for lease_id, count in added.items():
+            if state.attached_count(lease_id) + count > limits.MAX_KEYS_PER_LEASE:
+                state.forget_detached(lease_id)
             if state.attached_count(lease_id) + count > limits.MAX_KEYS_PER_LEASE:
                 raise TooLarge(f"a lease can hold at most {limits.MAX_KEYS_PER_LEASE} keys")

@@ -29,6 +29,8 @@ class Table(Record):
     uses_leader: bool
     readers: list[str] = []
     """Other namespaces that may read it."""
+    topic_id: int = 0
+    """Where its changes are published, if anywhere."""
 
     @property
     def prefix(self) -> bytes:
@@ -78,6 +80,8 @@ class Catalog:
         self.namespaces: dict[str, Namespace] = {}
         self.tables: dict[str, Table] = {}
         self.tables_by_id: dict[int, Table] = {}
+        self.captures: set[int] = set()
+        """The ids of the tables whose changes are published."""
         self.callers_by_hash: dict[bytes, Caller] = {}
         self.callers_by_id: dict[int, Caller] = {ADMIN.token_id: ADMIN}
         for _, row in store.scan(*keys.of_kind(keys.NAMESPACE)):
@@ -131,6 +135,7 @@ class Catalog:
 
     def remove_table(self, table: Table) -> None:
         del self.tables[table.name], self.tables_by_id[table.id]
+        self.captures.discard(table.id)
         self._change(keys.TABLE, table.name, b"")
         self._store.drop_range(keys.of_table(table.id))
 
@@ -145,3 +150,4 @@ class Catalog:
 
     def _index_table(self, table: Table) -> None:
         self.tables[table.name] = self.tables_by_id[table.id] = table
+        (self.captures.add if table.topic_id else self.captures.discard)(table.id)

@@ -11,6 +11,8 @@ from kvstore.protocol import Record, encode
 from kvstore.state import deduplication
 from kvstore.state.atomic import Draft, Step
 from kvstore.state.core import Call, State
+from kvstore.state.topics import access
+from kvstore.state.topics.publishing import Ack, MessageStep, Publish
 from kvstore_client.errors import Aborted, Contention, KVStoreError, TableNotFound
 
 VERB = "apply_commit"
@@ -33,12 +35,12 @@ class Commit(Record):
     ranges: list[RangeRead] = []
     """Neither these nor `keys` may have changed since the snapshot."""
     read_tables: list[int] = []
-    steps: list[tuple[int, int, Step]] = []
-    """Each with its table's id and its writer's token id."""
+    steps: list[tuple[int, int, Step | MessageStep]] = []
+    """Each with its table's or topic's id, and its writer's token id."""
 
 
-def apply(call: Call, commit: Commit) -> tuple[int | None, bytes | None]:
-    """The revision; or, if the idempotency key had been used, that use's result."""
+def apply(call: Call, commit: Commit) -> tuple[int | None, bytes | list[int]]:
+    """The revision and the ids of the caller's messages; or None and an earlier use's result."""
     state, catalog, key = call.state, call.state.catalog, commit.idempotency_key
     if key is not None:
         earlier = deduplication.recall(state, call.caller.id, key, IDEMPOTENT_REQUEST)
@@ -46,29 +48,39 @@ def apply(call: Call, commit: Commit) -> tuple[int | None, bytes | None]:
             return None, earlier
     if commit.refusal is not None:
         raise KVStoreError.from_code(*commit.refusal)
-    used = itertools.chain(commit.read_tables, (table_id for table_id, _, _ in commit.steps))
+    written = (table_id for table_id, _, step in commit.steps if isinstance(step, Step))
+    used = itertools.chain(commit.read_tables, written)
     if any(map(catalog.was_dropped, used)):
         raise TableNotFound("a table that the transaction used has been dropped")
     _validate(state, commit)
 
-    draft = Draft(state)
-    for table_id, token_id, step in commit.steps:
-        writer, table = catalog.callers_by_id.get(token_id), catalog.tables_by_id[table_id]
+    draft, published = Draft(state), []
+    for target_id, token_id, step in commit.steps:
+        writer = catalog.callers_by_id.get(token_id)
         if writer is None:
             raise Aborted("a participant's token has been revoked")
         try:
-            draft.add(writer, table, step)
+            if isinstance(step, Publish):
+                topic = access.reach_again_to_publish(state, writer, target_id)
+                message_id = draft.publish(writer, topic, step)
+                published += [message_id] if writer.id == call.caller.id else []
+            elif isinstance(step, Ack):
+                draft.acknowledge(writer, step)
+            else:
+                draft.add(writer, catalog.tables_by_id[target_id], step)
         except KVStoreError as error:
-            if call.caller.reaches(table.name):
+            owner = writer.namespace.name if writer.namespace else "(admin)"
+            name = catalog.tables_by_id[target_id].name if isinstance(step, Step) else owner
+            if call.caller.reaches(name):
                 raise
             # The reason would tell the initiator of another service's keys and values.
-            namespace = table.name.partition(".")[0]
+            namespace = name.partition(".")[0]
             raise type(error)(f"a write by the participant {namespace!r} was refused") from None
     revision, _ = draft.write()
     if key is not None:
         result = commit.result or encode(None)
         deduplication.remember(state, call.caller.id, key, IDEMPOTENT_REQUEST, result)
-    return revision, None
+    return revision, published
 
 
 def _validate(state: State, commit: Commit) -> None:

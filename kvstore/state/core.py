@@ -6,23 +6,41 @@ until an entry whose time has passed its deadline is applied: expiry is a write 
 
 import math
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import msgspec
 
 from kvstore.protocol import Record, encode
 from kvstore.state import keys
 from kvstore.state.catalog import Caller, Catalog, Table
+from kvstore.state.records import Records
 from kvstore.storage.store import Store
 from kvstore_client.wire import LEASED, ROW_HEADER
 
 Change = tuple[bytes, bytes, int]
 """A key in the store, its new row or nothing if it was deleted, and the revision."""
+GroupId = tuple[int, int]
+"""A topic's id, and that of one of its groups."""
+OnTimer = Callable[["State", bytes, int], int]
+"""Given a timer's key and time. Returns how many rows' worth of further work it did."""
 
 _DATA = keys.DATA[0]
 _MOST_EXPIRIES_PER_ENTRY = 1000
 _EXPIRY_END = keys.of_kind(keys.EXPIRY)[1]
+
+
+class Answer(NamedTuple):
+    """What became of a command that the coordinator sent."""
+
+    subject: bytes
+    topic_id: int
+    message_id: int
+    kind: Literal["done", "refused", "dead"]
+    attempt: int
+    value: bytes = b""
+    error: str = ""
 
 
 class Position(Record):
@@ -39,12 +57,20 @@ class State:
         self.catalog = Catalog()
         self.changes: list[Change] = []
         """What the current entry has done to tables so far."""
+        self.readied: dict[GroupId, None] = {}
+        """The groups to whose queues it has added."""
+        self.rewritten_bytes = 0
+        """How much the current entry has stored that it did not itself carry."""
+        self.answers: list[Answer] = []
+        """For the coordinator, which takes them after each command."""
+        self.finished_workflows: list[bytes] = []
         self.before_change: Callable[[bytes, int], None] | None = None
         """Told each key and revision while the old row can still be read. It only looks."""
         self.load(store)
 
     def load(self, store: Store) -> None:
         self.store = store
+        self.records = Records(store)
         self.position = read_position(store)
         self.catalog.load(store)
         self.next_deadline_ms: float = 0
@@ -83,16 +109,32 @@ class State:
     def attached_count(self, lease_id: int) -> int:
         return int.from_bytes(self.store.get(keys.ATTACHED + keys.number(lease_id)) or b"")
 
+    def forget_detached(self, lease_id: int) -> None:
+        """A plain put reads nothing, so it leaves its key in its former lease's index."""
+        for key in self._attached_keys(lease_id):
+            if not self._is_due(key, LEASED | lease_id):
+                self._set_indexed(key, LEASED | lease_id, False)
+
+    def _attached_keys(self, lease_id: int) -> list[bytes]:
+        prefix = keys.ATTACHED + keys.number(lease_id)
+        return [
+            key[len(prefix) :] for key, _ in self.store.scan(prefix + keys.DATA, prefix + b"\xff")
+        ]
+
     def end_lease(self, lease_id: int) -> None:
         """Its keys go with it, under one revision."""
         revision, prefix = self.new_revision(), keys.ATTACHED + keys.number(lease_id)
-        for index_key, _ in list(self.store.scan(prefix + keys.DATA, prefix + b"\xff")):
-            self._delete_if_due(index_key[len(prefix) :], LEASED | lease_id, revision)
-            self.store.delete(index_key)
+        for key in self._attached_keys(lease_id):
+            self._delete_if_due(key, LEASED | lease_id, revision)
+            self.store.delete(prefix + key)
         self.store.delete(prefix)
         self.write(keys.LEASE + keys.number(lease_id), None, revision)
 
-    def expire(self) -> None:
+    def set_timer(self, key: bytes, time_ms: int) -> None:
+        """It cannot be cancelled: whoever handles its kind of key ignores one that is stale."""
+        self._set_indexed(key, time_ms, True)
+
+    def expire(self, timers: Mapping[bytes, OnTimer]) -> None:
         now_ms = self.position.time_ms
         if now_ms < self.next_deadline_ms:
             return
@@ -102,22 +144,27 @@ class State:
         for index_key, _ in index:
             deadline_ms = keys.number_in(index_key)
             if deadline_ms > now_ms or budget <= 0:
-                self.next_deadline_ms = deadline_ms
+                self.next_deadline_ms = min(self.next_deadline_ms, deadline_ms)
                 return
             self.store.delete(index_key)
             key = index_key[9:]
             if key[:1] == keys.LEASE:
                 budget -= 1 + self.attached_count(keys.number_in(key))
                 self.end_lease(keys.number_in(key))
+            elif key[:1] in timers:
+                budget -= 1 + timers[key[:1]](self, key, deadline_ms)
             else:
                 self._delete_if_due(key, deadline_ms, self.new_revision())
                 budget -= 1
 
     def _delete_if_due(self, key: bytes, deadline_ms: int, revision: int) -> None:
+        if self._is_due(key, deadline_ms):
+            self.write(key, None, revision)
+
+    def _is_due(self, key: bytes, deadline_ms: int) -> bool:
         dropped = key[0] == _DATA and self.catalog.was_dropped(keys.number_in(key))
         # A plain put reads nothing, so it leaves its key's old index row behind.
-        if not dropped and deadline_of(self.store.get(key)) == deadline_ms:
-            self.write(key, None, revision)
+        return not dropped and deadline_of(self.store.get(key)) == deadline_ms
 
     def _reindex(self, key: bytes, deadline_ms: int) -> None:
         previous_ms = deadline_of(self.store.get(key))

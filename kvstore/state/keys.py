@@ -10,7 +10,15 @@ IDEMPOTENCY = b"i"  # + namespace id + key
 LEASE = b"l"  # + lease id
 ATTACHED = b"a"  # + lease id holds a count; + lease id + a row's key says that it is attached
 DELETION = b"d"  # + the hash of a key: the last revision that deleted any key with that hash
-EXPIRY = b"x"  # + deadline + the key of the row that expires
+EXPIRY = b"x"  # + deadline + the key of the row that expires, or of a timer
+TOPIC = b"m"  # + topic id + what topics/rows.py describes
+TOPIC_NAME = b"o"  # + name
+FIRST_MESSAGE_ID = b"f"  # where a new topic's ids start
+PUSH_GROUP = b"p"  # + topic id + group id
+ENDPOINTS = b"e"  # + namespace name
+CHAIN = b"h"  # + the global id of a choreographed saga
+WORKFLOW = b"w"  # + namespace id + name
+UNFINISHED_WORKFLOW = b"u"  # + the same
 
 DATA_PREFIX_BYTES = 9
 
@@ -28,5 +36,9 @@ def of_kind(kind: bytes) -> KeyRange:
     return kind, bytes([kind[0] + 1])
 
 
+def of_owner(kind: bytes, owner_id: int) -> KeyRange:
+    return kind + number(owner_id), kind + number(owner_id + 1)
+
+
 def of_table(table_id: int) -> KeyRange:
-    return DATA + number(table_id), DATA + number(table_id + 1)
+    return of_owner(DATA, table_id)

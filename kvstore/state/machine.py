@@ -9,10 +9,14 @@ from msgspec import Raw
 
 from kvstore import protocol
 from kvstore.protocol import Once, Outcome, Record, Verb, encode
-from kvstore.state import administration, atomic, commits, deduplication, leases, tables
+from kvstore.state import administration, atomic, commits, deduplication, keys, leases, tables
 from kvstore.state.catalog import Caller, Table
-from kvstore.state.core import Call, State
-from kvstore_client.errors import KVStoreError, TableNotFound, Unauthenticated
+from kvstore.state.core import Call, OnTimer, State
+from kvstore.state.topics import publishing
+from kvstore.state.topics import verbs as topics
+from kvstore.state.workflows import progress
+from kvstore.state.workflows import verbs as workflows
+from kvstore_client.errors import KVStoreError, TableNotFound, Throttled, Unauthenticated
 
 
 @dataclass(frozen=True)
@@ -60,11 +64,21 @@ CLUSTER_HANDLERS = {
         (leases.NamedLease, leases.revoke_lease),
     )
 }
+CLUSTER_HANDLERS |= {
+    run.__name__: Handler(Verb.of(operation, writes=writes, joins=joins), run)
+    for verbs, writes, joins in (
+        (topics.JOINED_WRITES + workflows.JOINED_WRITES, True, True),
+        (topics.SINGLE_WRITES + workflows.SINGLE_WRITES, True, False),
+        (topics.READS + workflows.READS, False, False),
+    )
+    for operation, run in verbs
+}
 # What the leader logs in place of a client's verb. No client can send these.
 _LEADERS_HANDLERS = {
     commits.VERB: Handler(Verb.of(commits.Commit, writes=True, joins=True), commits.apply)
 }
 HANDLERS = TABLE_HANDLERS | CLUSTER_HANDLERS | _LEADERS_HANDLERS
+_TIMERS: dict[bytes, OnTimer] = {keys.TOPIC: topics.on_timer, keys.WORKFLOW: progress.on_timer}
 
 
 class Command(Record):
@@ -84,9 +98,15 @@ _decode_commands = msgspec.msgpack.Decoder(list[Command]).decode
 def apply(state: State, index: int, term: int, time_ms: int, commands: bytes) -> list[Outcome]:
     position = state.position
     position.index, position.term, position.time_ms = index, term, time_ms
-    state.changes = []
-    state.expire()
-    outcomes = [_apply_command(state, command) for command in _decode_commands(commands)]
+    state.changes, state.readied, state.finished_workflows = [], {}, []
+    state.rewritten_bytes = 0
+    state.records.begin_entry()
+    state.expire(_TIMERS)
+    captured, outcomes = _follow_up(state, 0), []
+    for command in _decode_commands(commands):
+        outcomes.append(_apply_command(state, command))
+        captured = _follow_up(state, captured)
+    state.records.end_entry()
     if state.store.full:
         state.commit()
     return outcomes
@@ -109,6 +129,24 @@ def execute(
     return outcome
 
 
+def _each_failing(operations: list[Any], error: KVStoreError) -> Outcome:
+    """Unlike a refusal, this tells a client that has retried that nothing was applied."""
+    outcome = Outcome()
+    for _ in operations:
+        outcome.fail_next(error)
+    return outcome
+
+
+def _follow_up(state: State, first: int) -> int:
+    """Sends the messages that follow from what the entry has done since change number `first`."""
+    answers, state.answers = state.answers, []
+    for answer in answers:
+        progress.on_answer(state, answer)
+    if state.catalog.captures:
+        publishing.capture_changes(state, first)
+    return len(state.changes)
+
+
 def _apply_command(state: State, command: Command) -> Outcome:
     caller = state.catalog.callers_by_id.get(command.token_id)
     if caller is None:
@@ -117,6 +155,11 @@ def _apply_command(state: State, command: Command) -> Outcome:
 
     def run() -> Outcome:
         operations = HANDLERS[command.verb].verb.decode(command.operations)
+        if table is not None and table.topic_id:
+            try:
+                publishing.require_room_for_changes(state, table)
+            except Throttled as error:
+                return _each_failing(operations, error)
         return execute(state, command.verb, caller, table, operations)
 
     def run_unless_remembered() -> Outcome:

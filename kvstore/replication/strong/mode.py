@@ -13,13 +13,14 @@ from kvstore.leading.desk import Desk
 from kvstore.ports import Callback
 from kvstore.protocol import Outcome, Verb, encode
 from kvstore.replication.plugin import Batch, Context, Done, Traits
+from kvstore.replication.strong.leader import ELECTION_TICKS
 from kvstore.replication.strong.log import RaftLog
 from kvstore.replication.strong.messages import RaftMessage
 from kvstore.replication.strong.raft import NO_COMMANDS, Raft
 from kvstore.replication.strong.replica import Replica
 from kvstore.replication.transfer import Chunk, Pull
 from kvstore.state import commits, keys, machine
-from kvstore.state.catalog import Table
+from kvstore.state.catalog import ADMIN, Table
 from kvstore.state.history import History
 from kvstore.state.machine import Command
 from kvstore_client.errors import Invalid
@@ -88,10 +89,11 @@ class StrongMode:
 
     def execute(self, batch: Batch, done: Done) -> None:
         """Only on the leader."""
+        assert self.raft.leadership is not None and self.desk is not None
+        done = self.desk.completing(batch.request.verb, done)
         if batch.writes:
             self._queue(batch, done)
             return
-        assert self.raft.leadership is not None and self.desk is not None
         state, own_desk = self.state, self.desk if batch.request.verb in desk.VERBS else None
         if own_desk is not None and not own_desk.needs_confirmation(batch):
             own_desk.serve(batch, done)
@@ -137,7 +139,9 @@ class StrongMode:
         leadership = self.raft.leadership
         followers = leadership.followers.values() if leadership else ()
         needed_after = min((progress.durable for progress in followers), default=0)
-        self.replica.tick(needed_after if self._context.settings.peers else log.last)
+        live = [each.durable for each in followers if each.silent_ticks <= ELECTION_TICKS]
+        alone = not self._context.settings.peers
+        self.replica.tick(log.last if alone else needed_after, min(live, default=log.last))
 
     def reconfigure(self) -> None:
         """The catalog is part of this mode's state, so there is nothing to follow."""
@@ -177,6 +181,15 @@ class StrongMode:
             request.once,
             request.idempotency_key,
         )
+        self._enqueue(command, done)
+
+    def _submit(self, verb: str, operation: Any, done: Done) -> None:
+        """The leader's own write. It is never sent twice, so it needs no session."""
+        operations = Raw(encode([operation]))
+        machine.HANDLERS[verb].verb.decode(operations)  # nothing malformed may reach the log
+        self._enqueue(Command(verb, ADMIN.token_id, 0, operations), done)
+
+    def _enqueue(self, command: Command, done: Done) -> None:
         if not self._queued:
             self._context.clock.call_soon(self._propose)
         self._queued.append((command, done))
@@ -223,7 +236,9 @@ class StrongMode:
         if former is not None:
             former.close(_LOST_LEADERSHIP)
         if self.raft.leadership is not None:
-            self.desk = Desk(self._context, self.state, self._history, self.log.time.now_ms)
+            self.desk = Desk(
+                self._context, self.state, self._history, self.log.time.now_ms, self._submit
+            )
         queued, self._queued, self._queued_bytes = self._queued, deque(), 0
         proposed, self._proposed = self._proposed, {}
         for _, done in queued:
