@@ -29,7 +29,7 @@ encode = msgspec.msgpack.Encoder().encode
 _NO_OPERATIONS = Raw(encode([]))
 
 
-class Record(Struct, array_like=True, gc=False):
+class Record(Struct, array_like=True, gc=False, forbid_unknown_fields=True):
     """Stored and sent as an array, so new fields go last and have defaults."""
 
 
@@ -88,18 +88,23 @@ class Verb:
 
     decoder: msgspec.msgpack.Decoder[list[Any]]
     writes: bool
+    weighed: bool = False
+    """Whether each operation has a `weight`: how many keys it names."""
 
     @classmethod
     def of(cls, operation: Any, *, writes: bool, joins: bool) -> Self:
         most = limits.MAX_BATCH_OPERATIONS if joins else 1
         batch = Annotated[list[operation], Meta(min_length=1, max_length=most)]
-        return cls(msgspec.msgpack.Decoder(batch), writes)
+        return cls(msgspec.msgpack.Decoder(batch), writes, hasattr(operation, "weight"))
 
     def decode(self, operations: Raw) -> list[Any]:
         try:
-            return self.decoder.decode(operations)
+            decoded = self.decoder.decode(operations)
         except (ValueError, RecursionError) as error:
             raise Invalid(f"malformed operations: {error}") from None
+        if self.weighed:
+            limits.check_key_count(sum(operation.weight for operation in decoded))
+        return decoded
 
 
 class Put(Record):

@@ -18,6 +18,7 @@ from kvstore_client.drivers.sockets import SocketDriver
 from kvstore_client.mirror import Mirror
 from kvstore_client.table import AsyncTable, TableOptions
 from kvstore_client.transactions import DEFAULT_LIFETIME, Isolation
+from kvstore_client.workflows.blocking import Workflows
 from kvstore_client.wrapping import blocking, blocking_iterator, finish
 
 R = TypeVar("R")
@@ -59,7 +60,7 @@ class Table(Generic[T]):
         return finish(self._inner.mirror(prefix))
 
 
-class Client:
+class Client(Workflows):
     """`AsyncClient` without the awaits. Share one between threads, greenlets and forks."""
 
     def __init__(
@@ -90,7 +91,8 @@ class Client:
 
     def session_token(self) -> str:
         """All that this client has written and read, for another's `table(name, session=)`."""
-        return self._inner.session_token()
+        token: str = self._inner.session_token()
+        return token
 
     close = blocking(AsyncClient.close)
     status = blocking(AsyncClient.status)
@@ -128,7 +130,8 @@ class Client:
         self, function: Callable[[Transaction], R], **options: Unpack[TransactOptions]
     ) -> R:
         """Calls `function(tx)` and commits, again from the start after Contention."""
-        return finish(self._inner.transact(lambda tx: function(Transaction(tx)), **options))
+        result: R = finish(self._inner.transact(lambda tx: function(Transaction(tx)), **options))
+        return result
 
     def join(self, handle: str, call: str | None = None) -> Participant:
         """For a `with` block that adds this service's work to another's transaction."""

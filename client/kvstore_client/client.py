@@ -30,6 +30,7 @@ from kvstore_client.transactions import (
 from kvstore_client.url import Endpoint, resolve
 from kvstore_client.values import encode_value
 from kvstore_client.views import Views
+from kvstore_client.workflows import AsyncWorkflows
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -60,7 +61,7 @@ def _event_loop_driver(endpoint: Endpoint) -> Driver:
     return EventLoopDriver(endpoint)
 
 
-class AsyncClient:
+class AsyncClient(AsyncWorkflows):
     """A connection to a cluster, for asyncio. Creating one does no network I/O.
 
     With no `url` it reads KVSTORE_URL, then `.kvstore/cluster.json`. `token` replaces the URL's.
@@ -198,7 +199,7 @@ class AsyncClient:
 
     async def transact(
         self,
-        function: Callable[[AsyncTransaction], Awaitable[R] | R],
+        function: Callable[[AsyncTransaction], Awaitable[R]],
         **options: Unpack[TransactOptions],
     ) -> R:
         """Calls `function(tx)` and commits, again from the start after Contention."""

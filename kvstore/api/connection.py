@@ -22,6 +22,16 @@ _MOST_UNSENT_BYTES = 32 * limits.MIB
 _LARGE_REPLY_BYTES = 256 * limits.KIB  # more than any write's
 
 _decode_request = msgspec.msgpack.Decoder(Request).decode
+_skip = msgspec.msgpack.Decoder(Raw).decode
+_NESTING_MARGIN = b"\x91" * 400  # that many arrays, one inside the other
+
+
+def _request_in(body: bytes) -> Request:
+    # How deep a decoder can go depends on the stack. A request that only just passed here would
+    # overflow where it is decoded again: on the leader, or as every replica applies it.
+    if len(body) > len(_NESTING_MARGIN):
+        _skip(_NESTING_MARGIN + body)
+    return _decode_request(body)
 
 
 class Transport(Protocol):
@@ -43,7 +53,7 @@ class Connection:
 
     def received(self, data: bytes) -> None:
         try:
-            requests = [(_decode_request(body), len(body)) for body in self._reader.feed(data)]
+            requests = [(_request_in(body), len(body)) for body in self._reader.feed(data)]
         except (wire.ProtocolError, ValueError, RecursionError) as error:
             logger.warning("closing a client's connection: %s", error)
             self.closed()

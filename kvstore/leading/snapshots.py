@@ -6,6 +6,8 @@ Old rows are kept only while a snapshot is open, so writers pay nothing otherwis
 import bisect
 from collections import deque
 
+from sortedcontainers import SortedList
+
 from kvstore.state.core import State
 from kvstore.storage.store import Rows, overlay
 
@@ -18,6 +20,7 @@ class Snapshots:
         self._open: dict[int, int] = {}  # revision -> how many, oldest first
         # For each key: the revisions that changed it, each with the row that was there before.
         self._replaced: dict[bytes, list[tuple[int, bytes | None]]] = {}
+        self._sorted_keys: SortedList | None = None  # kept only once somebody has scanned
         self._order: deque[tuple[int, bytes]] = deque()
         self._newest = 0
         self.size_bytes = 0
@@ -34,14 +37,16 @@ class Snapshots:
             return
         del self._open[revision]
         oldest = next(iter(self._open), None)
+        if oldest is None:
+            self._state.before_change = self._sorted_keys = None
         while self._order and (oldest is None or self._order[0][0] <= oldest):
             _, key = self._order.popleft()
             versions = self._replaced[key]
             self.size_bytes -= _cost(key, versions.pop(0)[1])
             if not versions:
                 del self._replaced[key]
-        if oldest is None:
-            self._state.before_change = None
+                if self._sorted_keys is not None:
+                    self._sorted_keys.remove(key)
 
     def get(self, key: bytes, revision: int | None) -> bytes | None:
         """With no revision, the latest."""
@@ -54,13 +59,17 @@ class Snapshots:
         latest = self._state.store.scan(low, high, reverse)
         if revision is None:
             return latest
-        earlier = {key: self.get(key, revision) for key in self._replaced if low <= key < high}
-        return overlay(latest, earlier, reverse)
+        if self._sorted_keys is None:
+            self._sorted_keys = SortedList(self._replaced)
+        replaced = self._sorted_keys.irange(low, high, (True, False), reverse)
+        return overlay(latest, ((key, self.get(key, revision)) for key in replaced), reverse)
 
     def _keep(self, key: bytes, revision: int) -> None:
         versions = self._replaced.setdefault(key, [])
         if versions and versions[-1][0] > self._newest:
             return  # no open snapshot saw the row that is now being replaced
+        if not versions and self._sorted_keys is not None:
+            self._sorted_keys.add(key)
         row = self._state.store.get(key)
         versions.append((revision, row))
         self._order.append((revision, key))

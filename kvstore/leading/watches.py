@@ -8,11 +8,11 @@ revision, and says which revision it is complete through, so an idle watch keeps
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
-from msgspec import Meta
+from msgspec import Meta, Raw
 
-from kvstore.protocol import Bound, Natural, Outcome, Record
+from kvstore.protocol import Bound, Natural, Outcome, Record, encode
 from kvstore.replication.plugin import Done
 from kvstore.settings import TICK_SECONDS
 from kvstore.state import keys
@@ -74,18 +74,29 @@ class Watches:
 
     def on_changes(self, by_table: dict[bytes, list[Change]]) -> None:
         for table_prefix, changes in by_table.items():
-            woken: dict[_Waiter, None] = {}
-            for length, by_prefix in self._index.get(table_prefix, {}).items():
-                for prefix in dict.fromkeys([key[:length] for key, _, _ in changes]):
-                    if prefix in by_prefix:
-                        woken |= by_prefix[prefix]
-            for waiter in woken:
-                after = int(waiter.watch.after or 0)
+            for length, by_prefix in list(self._index.get(table_prefix, {}).items()):
+                watched: dict[bytes, list[Change]] = {}
+                for change in [each for each in changes if each[0][:length] in by_prefix]:
+                    watched.setdefault(change[0][:length], []).append(change)
+                for prefix, own in watched.items():
+                    self._wake(list(by_prefix[prefix]), own)
+
+    def _wake(self, waiters: list[_Waiter], changes: list[Change]) -> None:
+        """They share a prefix, so most get the very same answer."""
+        answers: dict[tuple[bool, int], tuple[Any, bool]] = {}
+        for waiter in waiters:
+            watch = waiter.watch
+            after = max(int(watch.after or 0), changes[0][2] - 1)
+            if (watch.exact, after) not in answers:
                 later = (change for change in changes if change[2] > after)
-                outcome = self._answer(later, waiter.prefix, waiter.watch)
-                events, through, _ = outcome.results[0]
-                if events or through < self._state.position.revision:
-                    self._finish(waiter, outcome)
+                (answer,) = self._answer(later, waiter.prefix, watch).results
+                answers[watch.exact, after] = (
+                    Raw(encode(answer)),
+                    bool(answer[0]) or not answer[2],
+                )
+            encoded, worth_sending = answers[watch.exact, after]
+            if worth_sending:
+                self._finish(waiter, Outcome(results=[encoded]))
 
     def tick(self) -> None:
         self._ticks += 1

@@ -17,7 +17,7 @@ from kvstore_client import limits, wire
 from kvstore_client.errors import Invalid
 from kvstore_client.wire import ROW_HEADER_BYTES
 
-SESSION_IDLE_MS = 10 * 60 * 1000
+SESSION_IDLE_MS = limits.SESSION_IDLE_SECONDS * 1000
 IDEMPOTENCY_MS = 24 * 60 * 60 * 1000
 
 

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 import rocksdict
@@ -10,6 +11,7 @@ import rocksdict
 from kvstore.ports import Callback, Damaged, KeyRange, StorageError
 from kvstore_client.limits import KIB, MIB
 
+_SLOW_STEP_SECONDS = 0.001
 _DAMAGE_MARKER = "DAMAGED"
 _SIGNS_OF_DAMAGE = ("Corruption", "No such file or directory")
 
@@ -60,7 +62,7 @@ class RocksEngine:
             row: bytes | None = self._db.get(key)
         except Exception as error:
             raise self._failure(error) from None
-        return row
+        return row or None
 
     def write(self, rows: Mapping[bytes, bytes], dropped: Sequence[KeyRange] = ()) -> None:
         batch = rocksdict.WriteBatch(raw_mode=True)
@@ -84,6 +86,7 @@ class RocksEngine:
     def _walk(
         self, cursor: Any, low: bytes, high: bytes, reverse: bool
     ) -> Iterator[tuple[bytes, bytes]]:
+        began = perf_counter()
         if reverse:
             cursor.seek_for_prev(high)
             if cursor.valid() and cursor.key() == high:
@@ -92,12 +95,27 @@ class RocksEngine:
             cursor.seek(low)
         step = cursor.prev if reverse else cursor.next
         while cursor.valid() and low <= (key := cursor.key()) < high:
-            yield key, cursor.value()
+            if row := cursor.value():
+                yield key, row
+            if reverse and key == low:
+                return
+            began = perf_counter()
             step()
         try:
             cursor.status()  # a damaged block ends the walk early, and only this tells
+            if perf_counter() - began > _SLOW_STEP_SECONDS:
+                self._fence(low if reverse else high)
         except Exception as error:
             raise self._failure(error) from None
+
+    def _fence(self, key: bytes) -> None:
+        """An empty row, which readers never see, stops the next walk from leaving its range.
+
+        Without one it steps over every tombstone out there. RocksDB's own bounds would do this,
+        but rocksdict frees them while the iterator still points at them.
+        """
+        if key and self._db.get(key) is None:
+            self._db.put(key, b"", self._unlogged)
 
     def flush(self, done: Callback) -> None:
         def job() -> None:

@@ -5,7 +5,8 @@ data to. So whatever a crash leaves behind, the position says exactly where repl
 """
 
 import heapq
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from operator import itemgetter
 
 from kvstore.ports import Engine, KeyRange
 from kvstore.settings import Tuning
@@ -58,8 +59,9 @@ class Store:
 
     def scan(self, low: bytes, high: bytes, reverse: bool = False) -> Rows:
         """The rows with `low <= key < high`, as they are at this call."""
-        changed = {key: row for key, row in self._dirty.items() if low <= key < high}
-        return overlay(self.engine.scan(low, high, reverse), changed, reverse)
+        stored = self.engine.scan(low, high, reverse)
+        changes = [pair for pair in self._dirty.items() if low <= pair[0] < high]
+        return overlay(stored, sorted(changes, reverse=reverse), reverse) if changes else stored
 
     @property
     def changed(self) -> bool:
@@ -84,10 +86,10 @@ class Store:
             self._old, self._young, self._young_bytes = self._young, {}, 0
 
 
-def overlay(rows: Rows, changed: Mapping[bytes, bytes | None], reverse: bool) -> Rows:
-    """The rows with the changes made to them, where an empty one deletes."""
-    if not changed:
-        return rows
-    present = sorted(((key, row) for key, row in changed.items() if row), reverse=reverse)
-    unchanged = (pair for pair in rows if pair[0] not in changed)
-    return heapq.merge(unchanged, present, reverse=reverse)
+def overlay(rows: Rows, changes: Iterable[tuple[bytes, bytes | None]], reverse: bool) -> Rows:
+    """The rows with the changes made to them. Both are in order, and an empty change deletes."""
+    previous = None
+    for key, row in heapq.merge(changes, rows, key=itemgetter(0), reverse=reverse):
+        if row and key != previous:  # of equal keys, the change comes first
+            yield key, row
+        previous = key

@@ -161,3 +161,19 @@ async def test_a_participant_whose_token_was_revoked_fails_the_commit(story):
     await story.admin.rotate_token("stock")
     with pytest.raises(Aborted, match="revoked"):
         await tx.commit()
+
+
+@pytest.mark.parametrize("by_scan", [False, True])
+@told
+async def test_unnamed_calls_that_read_before_the_other_writes_are_refused_too(story, by_scan):
+    tx = await begin(story)
+    first, second = await story.stock.join(tx.handle), await story.stock.join(tx.handle)
+    if by_scan:
+        assert len([entry async for entry in first.table(LEVELS).scan("t")]) == 1
+    else:
+        await first.table(LEVELS).get("tea")
+    await first.table(LEVELS).put("coffee", 0)
+    await second.table(LEVELS).put("tea", 0)
+    await first.leave()
+    with pytest.raises(Aborted, match="name each call"):
+        await second.leave()

@@ -19,6 +19,7 @@ from kvstore_client import (
     TooLarge,
     Unavailable,
 )
+from kvstore_client.dispatch.batch import Route
 from tests.simulator.story import told
 
 TABLE = "app.strong"
@@ -312,3 +313,62 @@ async def test_a_dirty_read_never_crosses_namespaces(story):
             with pytest.raises(Denied):
                 await reader.table(TABLE).get("k")
         assert await other.table(TABLE).get("k") is None
+
+
+@told
+async def test_a_function_that_committed_by_itself_is_not_run_again(story):
+    async def body(tx):
+        await tx.table(TABLE).incr("n")
+        await tx.commit()
+        raise Contention("from something else")
+
+    with pytest.raises(Contention):
+        await story.admin.transact(body)
+    assert await story.strong.get("n") == 1
+
+
+def test_the_first_transaction_after_a_long_idle_time_commits(make_story):
+    story = make_story(size=1).with_tables()
+    story.wait(1300)
+    tx = story.do(story.admin.transaction())
+    story.do(tx.table(TABLE).put("k", 1))
+    assert story.do(tx.commit())
+
+
+@told
+async def test_the_largest_transaction_fits_its_entry_with_its_keys_named_twice(story):
+    async with story.admin.transaction("repeatable_read") as tx:
+        for part in "abcd":
+            await tx.table(TABLE).put_many({f"{part}{n:04}".ljust(4096): 0 for n in range(511)})
+    assert tx.revision
+
+
+@told
+async def test_a_much_written_key_is_kept_as_few_steps(story):
+    async with story.admin.transaction() as tx:
+        await asyncio.gather(*(tx.table(TABLE).put("n", 5) for _ in range(50)))
+        await asyncio.gather(*(tx.table(TABLE).incr("n") for _ in range(50)))
+        assert await tx.table(TABLE).get("n") == 55
+        (held,) = story.node(await story.cluster.leader()).strong.desk.transactions.open.values()
+        assert [len(steps) for steps in held._steps_by_key.values()] == [2]
+
+
+@told
+async def test_many_large_calls_at_once_are_sent_apart_and_a_frame_that_joins_them_is_refused(
+    story,
+):
+    keys = [str(number) for number in range(6000)]
+    async with story.admin.transaction() as tx:
+        assert await asyncio.gather(*(tx.table(TABLE).get_many(keys) for _ in range(3))) == [{}] * 3
+    steps = [(TABLE, ("delete", key.encode())) for key in keys]
+    route = Route("atomic", None, 5, writes=True, joins=True)
+    with pytest.raises(TooLarge, match="10000"):
+        await asyncio.gather(*(story.admin._driver.submit(route, (steps,), 0) for _ in range(2)))
+
+
+@told
+async def test_touching_many_large_values_at_once_is_throttled(story):
+    await story.strong.put("k", bytes(1_000_000))
+    touches = [story.strong.touch("k", 60) for _ in range(40)]
+    outcomes = await asyncio.gather(*touches, return_exceptions=True)
+    assert [type(each) for each in outcomes] == [int] * 33 + [Throttled] * 7

@@ -3,6 +3,7 @@
 import pytest
 
 from kvstore.ports import StorageError
+from kvstore.settings import Tuning
 from kvstore_client import OutcomeUnknown, Unavailable
 from tests.simulator.story import CRAMPED
 
@@ -104,6 +105,22 @@ def test_a_node_that_was_down_through_a_trim_catches_up_by_snapshot(make_story):
     story.kill(absent)
     fill(story, 100)
     story.restart(absent)
+    story.until_equal()
+    assert story.node(absent).strong.replica.snapshots_installed == 1
+
+
+def test_one_snapshot_is_enough_although_writes_go_on_during_it(make_story):
+    tuning = Tuning(segment_bytes=65536, retention_bytes=20_000, message_bytes=300)
+    story = make_story(tuning=tuning).with_tables()
+    _, absent, _ = story.roles()
+    story.kill(absent)
+    for group in range(30):
+        story.do(story.strong.put_many({f"{group}/{n}": bytes(300) for n in range(20)}))
+    story.wait(0.3)
+    story.restart(absent)
+    for _ in range(200):
+        story.do(story.strong.put("hot", bytes(900)))
+        story.wait(0.02)
     story.until_equal()
     assert story.node(absent).strong.replica.snapshots_installed == 1
 

@@ -60,6 +60,10 @@ async def test_a_lease_holds_a_bounded_number_of_keys(story, monkeypatch):
         await story.strong.put("c", 0, lease=lease)
     await story.strong.delete("a")
     await story.strong.put("c", 0, lease=lease)
+    await story.strong.put("c", "detached")
+    await story.strong.put("d", 0, lease=lease)
+    await lease.revoke()
+    assert await present(story) == ["c"]
 
 
 def test_a_deposed_leader_cannot_end_a_lease_that_its_successor_renewed(story):

@@ -6,6 +6,7 @@ import pytest
 
 from kvstore.ports import Damaged
 from kvstore.settings import Tuning
+from kvstore.storage import rocks
 from kvstore.storage.rocks import RocksEngine
 from kvstore.storage.store import EVERYTHING, Store
 from kvstore_chaos.simulator.disk import Disk
@@ -116,3 +117,11 @@ def test_rocksdb_takes_no_setting_from_its_unchecksummed_options_file(tmp_path, 
     assert sound in settings
     path.write_text(settings.replace(sound, damaged))
     assert reopen().read_text() == settings
+
+
+def test_the_rows_that_fence_off_tombstones_are_never_seen(tmp_path, monkeypatch):
+    monkeypatch.setattr(rocks, "_SLOW_STEP_SECONDS", -1)
+    engine = RocksEngine(tmp_path, at_once)
+    test_the_store_behaves_as_a_sorted_dict(engine)
+    assert b"" in list(engine._db.values())
+    engine.close(lambda: None)

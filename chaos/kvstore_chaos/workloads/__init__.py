@@ -18,6 +18,7 @@ from kvstore_chaos.workloads.list_append import (
 )
 from kvstore_chaos.workloads.lock import Lock
 from kvstore_chaos.workloads.merging import Merging
+from kvstore_chaos.workloads.messages import Messages
 from kvstore_chaos.workloads.multi_register import MultiRegister
 from kvstore_chaos.workloads.register import Register
 from kvstore_chaos.workloads.sessions import Feed, Handover, SharedCache
@@ -38,6 +39,7 @@ WORKLOADS: dict[str, type[Workload]] = {
         ReadUncommitted,
         Lock,
         Watch,
+        Messages,
         Eventual,
         Merging,
         Handover,

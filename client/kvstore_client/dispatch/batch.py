@@ -95,8 +95,9 @@ class Waiter(Protocol):
 class Session:
     """Numbers write batches so that the cluster applies each once, however often it is sent."""
 
-    def __init__(self, session_id: int) -> None:
+    def __init__(self, session_id: int, now: float) -> None:
         self.id = session_id
+        self.used_at = now
         self.last_sequence = 0
         self.unfinished: dict[int, None] = {}
 

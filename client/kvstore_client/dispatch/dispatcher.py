@@ -13,11 +13,17 @@ from kvstore_client.dispatch.batch import Batch, Route, Session, TableInfo, Wait
 from kvstore_client.dispatch.directory import Directory
 from kvstore_client.dispatch.link import PING_AFTER_SECONDS, Host, Link
 from kvstore_client.errors import KVStoreError, TableNotFound, Unavailable
-from kvstore_client.limits import KIB, MAX_BATCH_OPERATIONS, MAX_UNFINISHED_BATCHES
+from kvstore_client.limits import (
+    KIB,
+    MAX_BATCH_OPERATIONS,
+    MAX_UNFINISHED_BATCHES,
+    SESSION_IDLE_SECONDS,
+)
 from kvstore_client.sessions import advance
 from kvstore_client.url import Endpoint
 
 _FULL_BATCH_BYTES = 256 * KIB
+_IDLE_SECONDS = SESSION_IDLE_SECONDS / 2
 _OPEN_SESSION = Route("open_session", None, timeout=5.0)
 
 
@@ -124,7 +130,10 @@ class Dispatcher:
     # Sessions
 
     def _number(self, batch: Batch) -> bool:
-        session = self._session
+        session, now = self._session, self._host.now()
+        # Finding it expired would cost a commit its transaction, which can be sealed only once.
+        if session is not None and not session.unfinished and now - session.used_at > _IDLE_SECONDS:
+            session = self._session = None
         if session is None:
             if self._opening is None:
                 self._opening = _SessionOpening(self)
@@ -132,7 +141,7 @@ class Dispatcher:
             return False
         if not self._has_room(session):
             return False
-        batch.session = session
+        batch.session, session.used_at = session, now
         batch.sequence = session.last_sequence = session.last_sequence + 1
         session.unfinished[batch.sequence] = None
         return True
@@ -150,7 +159,7 @@ class Dispatcher:
     def on_session(self, opened: int | BaseException) -> None:
         self._opening = None
         if isinstance(opened, int):
-            self._session = Session(opened)
+            self._session = Session(opened, self._host.now())
         elif isinstance(opened, KVStoreError) and not isinstance(opened, Unavailable):
             refused, self._unnumbered = self._unnumbered, OrderedDict()
             for batch in refused:

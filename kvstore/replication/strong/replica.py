@@ -36,7 +36,7 @@ class Replica:
         self.state = self._open()
         self._last_engine = log.promises.engine
         self._unflushed_bytes = 0
-        self._flushing = False
+        self._flushing = self._holding_log = False
         self._sender = Sender(context, self._open_snapshot)
         self._receiver: Receiver | None = None
         self._incoming: Engine | None = None
@@ -66,12 +66,15 @@ class Replica:
                 volume.remove(name)
         return state
 
-    def tick(self, needed_after: int) -> None:
-        """`needed_after` is the index after which some follower still needs the entries."""
+    def tick(self, needed_after: int, live_needed_after: int) -> None:
+        """Takes the index after which some follower needs the entries, and some live one does."""
         if self.state.store.changed:
             self.state.commit()
         # A follower that is being sent a snapshot will need all that was written meanwhile.
-        budget_bytes = self._tuning.retention_bytes * (4 if self._sender.active else 1)
+        budget_bytes = self._tuning.retention_bytes
+        still_behind = live_needed_after < self._log.oldest_within(budget_bytes)
+        self._holding_log = self._sender.active or (self._holding_log and still_behind)
+        budget_bytes *= 4 if self._holding_log else 1
         oldest = max(needed_after, self._log.oldest_within(budget_bytes))
         self._log.forget_through(min(oldest, self.state.position.index))
         self._sender.tick()
