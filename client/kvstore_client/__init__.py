@@ -34,10 +34,12 @@ from kvstore_client.errors import (
     Unavailable,
     Unsupported,
 )
+from kvstore_client.handle import Entry
 from kvstore_client.leases import AsyncLease
+from kvstore_client.merging import Version
 from kvstore_client.mirror import Mirror
 from kvstore_client.steps import Check, Delete, Incr, Put
-from kvstore_client.table import AsyncTable, Entry, Version
+from kvstore_client.table import AsyncTable
 from kvstore_client.transactions import AsyncParticipant, AsyncTransaction, AsyncTransactionTable
 from kvstore_client.watch import AsyncWatch, Event
 

@@ -15,8 +15,9 @@ from kvstore_client.blocking_scopes import (
 from kvstore_client.client import DEFAULT_CACHE_BYTES, DEFAULT_TIMEOUT, AsyncClient, TransactOptions
 from kvstore_client.coordination import DEFAULT_TTL
 from kvstore_client.drivers.sockets import SocketDriver
+from kvstore_client.handle import TableOptions
 from kvstore_client.mirror import Mirror
-from kvstore_client.table import AsyncTable, TableOptions
+from kvstore_client.table import AsyncTable
 from kvstore_client.transactions import DEFAULT_LIFETIME, Isolation
 from kvstore_client.workflows.blocking import Workflows
 from kvstore_client.wrapping import blocking, blocking_iterator, finish

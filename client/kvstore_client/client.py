@@ -17,10 +17,11 @@ from kvstore_client.coordination import (
 )
 from kvstore_client.dispatch.batch import Route, TableInfo
 from kvstore_client.drivers import Driver
+from kvstore_client.handle import TableOptions
 from kvstore_client.leases import AsyncLease
 from kvstore_client.limits import check_namespace_name, check_table_name
 from kvstore_client.sessions import encode_session
-from kvstore_client.table import AsyncTable, TableOptions
+from kvstore_client.table import AsyncTable
 from kvstore_client.transactions import (
     DEFAULT_LIFETIME,
     AsyncParticipant,

@@ -23,9 +23,9 @@ from kvstore_client.errors import (
     TableNotFound,
     Unavailable,
 )
+from kvstore_client.handle import Entry
 from kvstore_client.leases import AsyncLease
 from kvstore_client.scope import Scope
-from kvstore_client.table import Entry
 from kvstore_client.values import encode_value
 
 if TYPE_CHECKING:

@@ -3,110 +3,40 @@
 import copy
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, Generic, TypedDict, TypeVar
+from typing import Any, TypeVar
 
-from kvstore_client import limits, open_transactions, steps
+from kvstore_client import limits, steps
 from kvstore_client.arguments import (
     ANY_REVISION,
-    checked_size,
     choose_timeout,
     encode_bound,
     encode_bounds,
     encode_condition,
-    encode_idempotency_key,
-    encode_keys,
     encode_pairs,
     encode_ttl,
 )
 from kvstore_client.backoff import Backoff
-from kvstore_client.cache import Cache
-from kvstore_client.dispatch.batch import Route, TableInfo, TableView
-from kvstore_client.drivers import Driver
+from kvstore_client.dispatch.batch import TableInfo
 from kvstore_client.errors import ConditionFailed, Contention, Invalid
-from kvstore_client.fetching import Fetcher, Source
+from kvstore_client.fetching import Source
+from kvstore_client.handle import Entry
 from kvstore_client.limits import check_integer, encode_key
 from kvstore_client.loading import Loader, load_once
+from kvstore_client.merging import MergingTable
 from kvstore_client.mirror import Mirror
-from kvstore_client.models import ModelCodec
 from kvstore_client.paging import PageRequest, pages
 from kvstore_client.sessions import (
     ReadLevel,
     advance,
-    check_read_level,
-    decode_session,
     encode_session,
 )
-from kvstore_client.values import decode_value, encode_value
 from kvstore_client.watch import AsyncWatch
-from kvstore_client.wire import LEASED, ROW_HEADER, ROW_HEADER_BYTES
+from kvstore_client.wire import ROW_HEADER_BYTES
 
 T = TypeVar("T")
 
 
-@dataclass(slots=True)
-class Entry(Generic[T]):
-    key: str
-    value: T
-    revision: int
-    """Rises with every write, and compares within one table. 0 for a merged counter or set."""
-    ttl: float | None = None
-    """Seconds until the key expires, if it does."""
-    age: float = 0.0
-    """Seconds that this answer has spent in the client's cache."""
-    source: Source = "node"
-    """Or "cache" within the table's `cache_ttl`, and "stale" past it."""
-
-
-@dataclass(slots=True)
-class Version(Generic[T]):
-    """One of a key's concurrent values."""
-
-    id: str
-    value: T
-
-
-class TableOptions(TypedDict, total=False):
-    read: ReadLevel | None
-    """The level of reads that name none. Otherwise it is the strongest that the mode offers."""
-    session: str | None
-    """Another client's `session_token()`, which this handle's calls come after."""
-    refresh_ahead: bool
-    """Fetch a cached key again in the background when it is read late in its life."""
-    serve_stale: float | None
-    """Seconds past `cache_ttl` for which an answer is still given while no node answers."""
-
-
-class AsyncTable(Generic[T]):
-    def __init__(
-        self,
-        driver: Driver,
-        view: TableView,
-        cache: Cache,
-        timeout: float,
-        model: type[T] | None,
-        *,
-        read: ReadLevel | None = None,
-        session: str | None = None,
-        refresh_ahead: bool = False,
-        serve_stale: float | None = None,
-    ) -> None:
-        self.name = view.name
-        self._driver = driver
-        self._view = view
-        self._cache = cache
-        self._timeout = timeout
-        self._read = check_read_level(read)
-        self._session = decode_session(session)
-        self._fetcher = Fetcher(driver, view, cache, refresh_ahead, serve_stale)
-        self._get = self._read_route("get", None, None)
-        self._put = self._write_route("put", None, None)
-        self._encode: Callable[[T], bytes] = encode_value
-        self._decode: Callable[[bytes], T] = decode_value
-        if model is not None:
-            codec = ModelCodec(model)
-            self._encode, self._decode = codec.encode, codec.decode
-
+class AsyncTable(MergingTable[T]):
     # Reads
 
     async def get(
@@ -366,121 +296,3 @@ class AsyncTable(Generic[T]):
         if entry is not None:
             return entry.value
         return await load_once(self, key, loader, max_age, choose_timeout(timeout, self._timeout))
-
-    # Values that merge, in eventual tables
-
-    async def add(self, key: str, *members: Any, timeout: float | None = None) -> None:
-        """Adds to a set, which reads as a list. An add wins over a concurrent `discard`."""
-        await self._change_set("add", key, members, timeout)
-
-    async def discard(self, key: str, *members: Any, timeout: float | None = None) -> None:
-        """Takes members out of a set. A set with none left is an absent key."""
-        await self._change_set("discard", key, members, timeout)
-
-    async def versions(
-        self, key: str, *, read: ReadLevel | None = None, timeout: float | None = None
-    ) -> list[Version[T]]:
-        """The key's concurrent values, newest first, in a table with `conflicts="keep"`."""
-        route, raw_key = self._read_route("versions", read, timeout), encode_key(key)
-        found = await self._bypass_cache(route, raw_key, len(raw_key), (raw_key,))
-        return [Version(name, self._decode(value)) for name, value in found]
-
-    async def resolve(
-        self,
-        key: str,
-        value: T,
-        replaces: Iterable[Version[T] | str],
-        *,
-        ttl: float | None = None,
-        timeout: float | None = None,
-    ) -> int:
-        """Stores a value in place of these versions (or their ids), and keeps any other."""
-        if isinstance(replaces, str) or not isinstance(replaces, Iterable):
-            raise Invalid(f"resolve takes a list of versions, not one {type(replaces).__name__}")
-        names = [each.id if isinstance(each, Version) else each for each in replaces]
-        encode_value(names)  # refuses what could not be sent
-        arguments = (self._encode(value), encode_ttl(ttl), names)
-        revision: int = await self._write_alone("resolve", key, timeout, arguments)
-        return revision
-
-    # Helpers
-
-    async def _change_set(
-        self, verb: str, key: str, members: tuple[Any, ...], timeout: float | None
-    ) -> None:
-        limits.check_key_count(len(members))
-        encoded = [encode_value(member) for member in members]
-        checked_size(sum(map(len, encoded)), len(encoded))
-        await self._write_alone(verb, key, timeout, (encoded,))
-
-    def _write_alone(
-        self, verb: str, key: str, timeout: float | None, arguments: tuple[Any, ...]
-    ) -> Awaitable[Any]:
-        raw_key = encode_key(key)
-        route = self._write_route(verb, timeout, None)._replace(joins=False)
-        return self._bypass_cache(route, (raw_key, *arguments), len(raw_key), (raw_key,))
-
-    def _read_route(self, verb: str, read: str | None, timeout: float | None) -> Route:
-        route = self._route(verb, timeout, joins=verb == "get")
-        return route._replace(read=check_read_level(read) or self._read)
-
-    async def _rows(
-        self, route: Route, keys: Iterable[str]
-    ) -> tuple[list[str], list[bytes | None]]:
-        names, raw_keys, size = encode_keys(keys)
-        return names, await self._bypass_cache(route, raw_keys, size, raw_keys)
-
-    def _route(self, verb: str, timeout: float | None, joins: bool = False) -> Route:
-        seconds = choose_timeout(timeout, self._timeout)
-        return Route(verb, self._view, seconds, joins=joins, session=self._session)
-
-    def _write_route(self, verb: str, timeout: float | None, idempotency_key: str | None) -> Route:
-        seconds = choose_timeout(timeout, self._timeout)
-        raw = encode_idempotency_key(idempotency_key)
-        joins, session = raw is None, self._session
-        return Route(verb, self._view, seconds, True, joins, idempotency_key=raw, session=session)
-
-    def _write(
-        self,
-        verb: str,
-        key: str,
-        timeout: float | None,
-        idempotency_key: str | None,
-        *rest: Any,
-        fence: str | None = None,
-    ) -> Awaitable[Any]:
-        raw_key = encode_key(key)
-        if fence is not None:
-            return self._write_step((verb, raw_key, *rest), fence, timeout, idempotency_key)
-        route = self._write_route(verb, timeout, idempotency_key)
-        return self._bypass_cache(route, (raw_key, *rest), len(raw_key), (raw_key,))
-
-    async def _write_step(
-        self, step: steps.Encoded, fence: str | None, timeout: float | None, key: str | None
-    ) -> Any:
-        named = [(self._view, step)]
-        if fence is not None:
-            check = steps.Check.fence(fence)
-            named.insert(0, (TableView(check.table), check.encode()))
-        seconds = choose_timeout(timeout, self._timeout)
-        return (await steps.apply_steps(self._driver, named, seconds, key)).results[-1]
-
-    async def _bypass_cache(
-        self, route: Route, operation: Any, size: int, keys: Iterable[bytes]
-    ) -> Any:
-        if route.writes and open_transactions.inside.get():
-            open_transactions.refuse_plain_write(self._driver)
-        try:
-            return await self._driver.submit(route, operation, size)
-        finally:
-            # Decided now: the table may have been replaced by a cached one meanwhile.
-            if self._view.cache_ttl != 0:
-                for raw_key in keys:
-                    self._cache.forget((self._view.cache_scope, raw_key))
-
-    def _entry(self, key: str, row: bytes, age: float = 0.0) -> Entry[T]:
-        revision, expires_ms = ROW_HEADER.unpack_from(row)
-        ttl = None
-        if 0 < expires_ms < LEASED:
-            ttl = max(expires_ms / 1000 - self._view.clock_offset - self._driver.now(), 0.0)
-        return Entry(key, self._decode(row[ROW_HEADER_BYTES:]), revision, ttl, age)

@@ -31,10 +31,11 @@ from kvstore_client.errors import (
     NotFound,
     Throttled,
 )
+from kvstore_client.handle import Entry
 from kvstore_client.limits import check_namespace_name, encode_key
 from kvstore_client.paging import pages
 from kvstore_client.scope import Scope
-from kvstore_client.table import AsyncTable, Entry
+from kvstore_client.table import AsyncTable
 from kvstore_client.values import decode_value, encode_value
 from kvstore_client.wire import ROW_HEADER_BYTES
 
