@@ -4,7 +4,6 @@ import pytest
 
 from kvstore.leading.snapshots import Snapshots
 from kvstore.leading.transaction import Transaction
-from kvstore.leading.transactions import Transactions
 from kvstore.leading.watches import Watches
 from kvstore.state import commits
 from kvstore.state.atomic import Draft
@@ -49,7 +48,7 @@ BUGS = [
     ),
     Bug(
         "read committed sees open transactions",
-        *(Transactions, "begin", "handle, operation.isolation,", "handle, 'read_uncommitted',"),
+        *(Transaction, "__init__", "= isolation", "= 'read_uncommitted'"),
         caught_as={"dirty-read"},
         workload="list-append-read-committed",
         faults="delay",
