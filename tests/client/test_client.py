@@ -101,9 +101,10 @@ def test_both_clients_have_the_same_calls_and_each_takes_a_timeout(blocking, awa
     calls = {name for name in dir(awaiting) if not name.startswith("_")}
     assert calls == {name for name in dir(blocking) if not name.startswith("_")}
     without_io = {"close", "table", "session_token", "outside_transaction"}
-    # These make several requests, or open something that does.
+    # These make several requests, or open something that does. Each has the client's deadline.
     lasting = {"transaction", "transact", "join", "watch", "mirror", "snapshot"}
     lasting |= {"lease", "lock", "election", "register", "discover"}
+    lasting |= {"consumer", "producer", "delivery", "keep_copy", "once", "transition", "step"}
     for name in calls - without_io - lasting:
         assert "timeout" in inspect.signature(getattr(blocking, name)).parameters, name
 
