@@ -46,19 +46,24 @@ class Workflows(Messaging):
     """The part of `Client` that deals in sagas and TCC."""
 
     list_workflows = blocking_iterator(AsyncWorkflows.list_workflows)
+    chain = blocking(AsyncWorkflows.chain)
     http_step = blocking(AsyncWorkflows.http_step)
     drop_step = blocking(AsyncWorkflows.drop_step)
 
-    def saga(self, name: str, steps: Plan, input: Any = None) -> Workflow:
+    def saga(
+        self, name: str, steps: Plan, input: Any = None, *, timeout: float | None = None
+    ) -> Workflow:
         """Starts a saga, unless this very one has been started already under this name."""
-        return Workflow(finish(self._inner.saga(name, steps, input)))
+        return Workflow(finish(self._inner.saga(name, steps, input, timeout=timeout)))
 
-    def tcc(self, name: str, steps: Plan, input: Any = None) -> Workflow:
+    def tcc(
+        self, name: str, steps: Plan, input: Any = None, *, timeout: float | None = None
+    ) -> Workflow:
         """Like `saga`, but once every action has succeeded, each is confirmed."""
-        return Workflow(finish(self._inner.tcc(name, steps, input)))
+        return Workflow(finish(self._inner.tcc(name, steps, input, timeout=timeout)))
 
-    def workflow(self, name: str) -> Workflow:
-        return Workflow(self._inner.workflow(name))
+    def workflow(self, name: str, *, timeout: float | None = None) -> Workflow:
+        return Workflow(self._inner.workflow(name, timeout=timeout))
 
     def step(
         self,
