@@ -24,6 +24,7 @@ from kvstore.runtime.clients import ClientProtocol, in_process_client
 from kvstore.runtime.config import NodeConfig
 from kvstore.runtime.disk import DiskVolume, claim_data_directory
 from kvstore.runtime.peers import PeerNetwork
+from kvstore.runtime.webhooks import WebhookSender
 from kvstore_client.url import split_address
 
 logger = logging.getLogger(__name__)
@@ -91,6 +92,7 @@ async def _run(config: NodeConfig) -> None:
 
     http = HttpApi(partial(in_process_client, node), node.status)
     await loop.create_server(http.accept, sock=http_socket, backlog=_BACKLOG)
+    WebhookSender(node.strong, config.cluster_id).start()
     # What exists now lives for ever, and the data path makes no cycles: collect seldom.
     gc.freeze()
     gc.set_threshold(20_000, 20, 50)
