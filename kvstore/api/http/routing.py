@@ -125,6 +125,12 @@ def unescape(text: str) -> str:
         raise Invalid(f"{text!r:.140} in the URL is not percent-encoded UTF-8") from None
 
 
+def parse_id(text: str, of: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 20):
+        raise Invalid(f"{text!r:.40} is not a {of}'s id")
+    return int(text)
+
+
 def _pattern(path: str) -> re.Pattern[str]:
     literal = path.replace(".", r"\.").replace("{key}", "(.*)")
     return re.compile(_PARAMETER.sub("([^/]+)", literal))

@@ -7,10 +7,9 @@ from msgspec import Meta, Struct
 
 from kvstore.api.http.call import Call
 from kvstore.api.http.responses import json_response
-from kvstore.api.http.routing import Fields, Routes
+from kvstore.api.http.routing import Fields, Routes, parse_id
 from kvstore_client import AsyncLease
 from kvstore_client.coordination import DEFAULT_TTL, SERVICES_TABLE, Roster
-from kvstore_client.errors import Invalid
 from kvstore_client.steps import lease_id
 
 routes = Routes()
@@ -18,7 +17,8 @@ routes = Routes()
 _LEASE = "/v1/leases/{id}"
 _LOCK, _SERVICE = "/v1/locks/{key}", "/v1/services/{key}"
 _GRANTS = "/v1/tables/{table}/grants"
-_MOST_WAIT_SECONDS = 60
+
+Wait = Annotated[float, Meta(ge=0, le=60)]
 
 
 class NewLease(Fields):
@@ -31,7 +31,7 @@ class Listing(Fields):
 
 
 class Bid(Listing):
-    wait: Annotated[float, Meta(ge=0, le=_MOST_WAIT_SECONDS)] = 0
+    wait: Wait = 0
 
 
 class Leased(Struct):
@@ -131,8 +131,6 @@ async def revoke(call: Call, table: str, namespace: str) -> Response:
 
 
 def _existing(call: Call, number: str) -> AsyncLease:
-    if not (number.isascii() and number.isdigit() and len(number) < 20):
-        raise Invalid(f"{number!r:.40} is not a lease's id")
     lease = call.caller.client.lease(DEFAULT_TTL, keep_alive=False)
-    lease.id = lease_id(int(number))
+    lease.id = lease_id(parse_id(number, "lease"))
     return lease

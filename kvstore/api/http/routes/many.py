@@ -18,7 +18,7 @@ from kvstore_client.values import encode_value
 
 routes = Routes()
 
-_FULL_PAGE_BYTES = 4 * MIB
+FULL_PAGE_BYTES = 4 * MIB
 
 
 class ScanQuery(ReadQuery):
@@ -71,7 +71,7 @@ async def page_response(query: ScanQuery, scan: Callable[..., Any]) -> Response:
     )
     async with aclosing(entries):
         async for entry in entries:
-            if len(page.entries) == query.limit or size_bytes > _FULL_PAGE_BYTES:
+            if len(page.entries) == query.limit or size_bytes > FULL_PAGE_BYTES:
                 page.next = page.entries[-1].key
                 break
             value = await convert(stored_to_json, entry.value, len(entry.value))

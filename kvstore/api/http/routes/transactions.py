@@ -5,12 +5,13 @@ from contextlib import asynccontextmanager
 from typing import Annotated, Any
 
 from aiohttp.web import Response
-from msgspec import UNSET, Meta, Struct, UnsetType, structs
+from msgspec import UNSET, Meta, Struct, UnsetType, field, structs
 
 from kvstore.api.http.call import Call
 from kvstore.api.http.conversion import convert
 from kvstore.api.http.responses import BYTES, JSON, json_response
 from kvstore.api.http.routes import keys, many
+from kvstore.api.http.routes.topics import Done, NewMessage, stored_topic
 from kvstore.api.http.routing import IDEMPOTENCY_KEY, IF_MATCH, IF_NONE_MATCH, Fields, Routes
 from kvstore_client import AsyncTransaction, AsyncTransactionTable, steps
 from kvstore_client.errors import Invalid, Unavailable
@@ -71,8 +72,19 @@ class Incr(_Step, tag="incr"):
     max: int | None = None
 
 
+class Publish(NewMessage, tag_field="op", tag="publish", kw_only=True):
+    topic: str
+
+
+class Ack(Fields, tag_field="op", tag="ack"):
+    message: str = field(name="receipt")
+
+
+Step = Check | Put | Delete | Incr | Publish | Ack
+
+
 class Steps(Fields):
-    steps: Annotated[list[Check | Put | Delete | Incr], Meta(max_length=MAX_KEYS_PER_CALL)]
+    steps: Annotated[list[Step], Meta(max_length=MAX_KEYS_PER_CALL)]
     fence: str | None = None
 
 
@@ -84,15 +96,12 @@ class Begun(Struct):
 class Committed(Struct):
     revision: int | None
     repeated: bool
+    published: list[int] | UnsetType = UNSET
 
 
 class Applied(Struct):
     revision: int
     results: list[int | None]
-
-
-class Done(Struct):
-    pass
 
 
 @routes.add(
@@ -180,6 +189,23 @@ async def transaction_incr(call: Call, part: str, table: str, key: str) -> Respo
 
 
 @routes.add(
+    "POST", _ONE + "/publish/{topic}", "Publish if it commits", body=NewMessage, result=Done
+)
+async def transaction_publish(call: Call, part: str, topic: str) -> Response:
+    message = await (await call.body(NewMessage)).stored(call)
+    async with _adding_to(call, part) as transaction:
+        await transaction.publish(stored_topic(call, topic), **message)
+    return json_response(Done())
+
+
+@routes.add("POST", _ONE + "/ack/{receipt}", "Acknowledge if it commits", result=Done)
+async def transaction_ack(call: Call, part: str, receipt: str) -> Response:
+    async with _adding_to(call, part) as transaction:
+        await transaction.ack(receipt)
+    return json_response(Done())
+
+
+@routes.add(
     "GET",
     _ONE + "/kv/{table}",
     "Read a page in a transaction",
@@ -206,7 +232,8 @@ async def commit(call: Call, part: str) -> Response:
     key = call.header(IDEMPOTENCY_KEY) or f"commit {part:.64}"
     expect = (await call.body(Committing)).expect
     transaction = call.caller.client.transaction(expect=expect, idempotency_key=key).resume(part)
-    return json_response(Committed(await transaction.commit(), transaction.repeated))
+    revision = await transaction.commit()
+    return json_response(Committed(revision, transaction.repeated, transaction.published or UNSET))
 
 
 @routes.add("POST", _ONE + "/leave", "Finish a participant's work", result=Done)
@@ -229,11 +256,17 @@ def _resumed(call: Call, part: str) -> AsyncTransaction:
 async def _table(
     call: Call, part: str, table: str, fence: str | None = None
 ) -> AsyncIterator[AsyncTransactionTable[bytes]]:
-    transaction = _resumed(call, part)
-    try:
+    async with _adding_to(call, part) as transaction:
         if fence is not None:
             await transaction.check_fence(fence)
         yield AsyncTransactionTable(transaction, call.caller.table(table))
+
+
+@asynccontextmanager
+async def _adding_to(call: Call, part: str) -> AsyncIterator[AsyncTransaction]:
+    transaction = _resumed(call, part)
+    try:
+        yield transaction
     except Unavailable as error:
         await transaction.rollback()
         raise Unavailable(f"{error}; do not commit this transaction") from None
@@ -244,7 +277,7 @@ def _encoded(body: Steps) -> list[steps.Step]:
     return [*map(_for_client, body.steps), *fence]
 
 
-def _for_client(step: Check | Put | Delete | Incr) -> steps.Step:
+def _for_client(step: Step) -> steps.Step:
     fields = {name: value for name, value in structs.asdict(step).items() if value is not UNSET}
     converted: steps.Step = getattr(steps, type(step).__name__)(**fields)
     return converted
