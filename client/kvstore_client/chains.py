@@ -17,7 +17,7 @@ EVENT_HEADER = "kvstore-event"
 MAX_DEPTH = 32
 MAX_EVENTS = 256
 
-_cause: ContextVar[dict[str, str] | None] = ContextVar("kvstore chain", default=None)
+cause: ContextVar[dict[str, str] | None] = ContextVar("kvstore chain", default=None)
 
 
 class ChainTooLong(Invalid):
@@ -65,10 +65,14 @@ class ChainInfo:
 def follow(headers: Mapping[str, str]) -> None:
     """What this thread or task publishes from now on follows from the message with these."""
     if CHAIN_HEADER in headers:
-        _cause.set({name: headers[name] for name in (CHAIN_HEADER, EVENT_HEADER)})
+        cause.set({name: headers[name] for name in (CHAIN_HEADER, EVENT_HEADER)})
 
 
-def headers_for(chain: str | None) -> dict[str, str] | None:
-    if chain is None:
-        return _cause.get()
-    return None if chain == "" else {CHAIN_HEADER: check_workflow_name(chain)}
+def starting(chain: str) -> dict[str, str]:
+    return {} if chain == "" else {CHAIN_HEADER: check_workflow_name(chain)}
+
+
+def without_chain(headers: dict[str, str]) -> dict[str, str]:
+    return {
+        name: text for name, text in headers.items() if name not in (CHAIN_HEADER, EVENT_HEADER)
+    }

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple, Protocol
 
-from kvstore_client import limits, wire
+from kvstore_client import chains, limits, wire
 from kvstore_client.arguments import (
     ANY_REVISION,
     checked_size,
@@ -136,10 +136,12 @@ class Publish:
     """Messages with one ordering key are handled one at a time, in order."""
     delay: float | None = None
     headers: Mapping[str, str] | None = None
+    chain: str | None = None
+    """The id of a chain to start, or "" for none. By default, that of the message in hand."""
 
     def encode(self) -> Encoded:
         encode = encode_value if isinstance(self.topic, str) else self.topic.encode
-        return publish_step(encode(self.value), self.key, self.delay, self.headers)
+        return publish_step(encode(self.value), self.key, self.delay, self.headers, self.chain)
 
 
 @dataclass(frozen=True)
@@ -155,11 +157,20 @@ Step = Check | Put | Delete | Incr | Publish | Ack
 
 
 def publish_step(
-    value: bytes, key: str | None, delay: float | None, headers: Mapping[str, str] | None
+    value: bytes,
+    key: str | None,
+    delay: float | None,
+    headers: Mapping[str, str] | None,
+    chain: str | None = None,
 ) -> Encoded:
     raw_key = b"" if key is None else encode_key(key, "ordering key")
     delay_ms = limits.milliseconds(delay, "delay", limits.MAX_DELAY_SECONDS) if delay else 0
-    return ("publish", raw_key, value, {} if headers is None else _checked(headers), delay_ms)
+    checked = {} if headers is None else _checked(headers)
+    if chain is not None:
+        checked = _checked(chains.without_chain(checked) | chains.starting(chain))
+    elif (cause := chains.cause.get()) and chains.CHAIN_HEADER not in checked:
+        checked = _checked(checked | cause)
+    return ("publish", raw_key, value, checked, delay_ms)
 
 
 def _checked(headers: Mapping[str, str]) -> dict[str, str]:

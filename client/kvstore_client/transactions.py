@@ -101,9 +101,12 @@ class AsyncPart(Scope):
         key: str | None = None,
         delay: float | None = None,
         headers: Mapping[str, str] | None = None,
+        chain: str | None = None,
     ) -> None:
         """The message appears if the transaction commits, and only then."""
-        await self.add(steps.Publish(topic, value, key=key, delay=delay, headers=headers))
+        await self.add(
+            steps.Publish(topic, value, key=key, delay=delay, headers=headers, chain=chain)
+        )
 
     async def ack(self, message: "steps.Received | str") -> None:
         """The commit raises DeliveryExpired unless the delivery is still this consumer's."""

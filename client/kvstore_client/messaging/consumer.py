@@ -10,7 +10,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from kvstore_client import limits
+from kvstore_client import chains, limits
 from kvstore_client.drivers import Background, Driver, Signal
 from kvstore_client.errors import (
     DeliveryExpired,
@@ -131,12 +131,16 @@ class AsyncConsumer(Scope):
             self._notify()
 
     async def _attempt(self, message: AsyncMessage[Any]) -> None:
+        chains.follow(message.headers)  # each handler has a task or thread of its own
         try:
             await resolved(self._handler(message))
             if not message.settled:
                 await message.ack()
         except DeliveryExpired:
             logger.warning("%r timed out before its handler finished", message)
+        except chains.ChainTooLong as error:
+            logger.error("%r is now a dead letter: %s", message, error)
+            await message.reject(str(error))
         except Exception as error:
             logger.warning("the handler of %r failed", message, exc_info=True)
             await message.retry(f"{type(error).__name__}: {error}")

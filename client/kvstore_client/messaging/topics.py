@@ -45,10 +45,11 @@ class AsyncTopic(Generic[T]):
         key: str | None = None,
         delay: float | None = None,
         headers: Mapping[str, str] | None = None,
+        chain: str | None = None,
         idempotency_key: str | None = None,
     ) -> int:
         """Returns the message's id. Messages with one ordering `key` are handled in order."""
-        step = steps.publish_step(self.encode(value), key, delay, headers)
+        step = steps.publish_step(self.encode(value), key, delay, headers, chain)
         if idempotency_key is not None:
             return (await self._publish_together([step], idempotency_key))[0]
         refuse_plain_write(self._calls.driver)

@@ -21,7 +21,7 @@ def has_right(topic: Topic, namespace: str, right: Right) -> bool:
 
 def reach(state: State, caller: Caller, name: str, right: Right) -> Topic:
     topic = rows.topic_named(state, name)
-    if topic is not None and _allows(topic, caller, right):
+    if topic is not None and allows(topic, caller, right):
         return topic
     caller.require_reach(name)
     raise TopicNotFound(f"there is no topic {name!r}")
@@ -34,7 +34,7 @@ def reach_to_publish(state: State, caller: Caller, name: str) -> Topic:
 def reach_again_to_publish(state: State, caller: Caller, topic_id: int) -> Topic:
     """The very topic that was named earlier, and not its successor."""
     topic = rows.topic_by_id(state, topic_id)
-    if topic is None or not _allows(topic, caller, "publish"):
+    if topic is None or not allows(topic, caller, "publish"):
         raise TopicNotFound("the topic has been dropped, or the right to publish to it revoked")
     return topic
 
@@ -72,5 +72,5 @@ def reach_group(
     return topic, group
 
 
-def _allows(topic: Topic, caller: Caller, right: Right) -> bool:
+def allows(topic: Topic, caller: Caller, right: Right) -> bool:
     return caller.namespace is None or has_right(topic, caller.namespace.name, right)

@@ -11,7 +11,7 @@ from msgspec import Meta
 
 from kvstore.protocol import Name, Record, encode
 from kvstore.state.core import Call, State
-from kvstore.state.topics import access, flow, managing, rows
+from kvstore.state.topics import access, chains, flow, managing, rows
 from kvstore.state.topics.publishing import Publish
 from kvstore.state.topics.rows import Half, Topic
 from kvstore_client import limits
@@ -47,6 +47,7 @@ def prepare_half(call: Call, operation: Prepare) -> None:
     target = access.reach_to_publish(state, call.caller, operation.topic)
     flow.require_room(target, 1, message.size_bytes)
     flow.require_room(own, 1, message.size_bytes)
+    chains.admit(state, call.caller, message.headers)
     body = message.body(state)
     # The producer's own headers are kept apart from these two by a leading space.
     body.headers = {"id": operation.id, "topic": target.name} | {
@@ -72,7 +73,7 @@ def decide_half(call: Call, operation: Decide) -> int | None:
         body = rows.decode_body(rows.body_of(state, own, half.message_id))
         body.headers = {name[1:]: text for name, text in body.headers.items() if name[0] == " "}
         body.published_ms = state.position.time_ms
-        decided.message_id = flow.append(state, target, call.caller.id, body, half.delay_ms)
+        decided.message_id = chains.append(state, call.caller, target, body, half.delay_ms)
     if half is not None:  # without one, the decision still bars a prepare that comes late
         (group,) = own.groups.values()
         flow.unbury(state, own, group, half.message_id)

@@ -72,7 +72,7 @@ def message_progress(call: Call, operation: NamedMessage) -> tuple[bool, Standin
     ):
         raise NotFound(f"no message {operation.id} was published to {topic.name!r} by this token")
     finished = progress is None or topic.groups.keys().isdisjoint(progress.groups)
-    return finished, _standing(call.state, topic, operation.id, progress)
+    return finished, standing_of(call.state, topic, operation.id, progress)
 
 
 def list_unfinished(call: Call, operation: ListUnfinished) -> Page:
@@ -83,7 +83,7 @@ def list_unfinished(call: Call, operation: ListUnfinished) -> Page:
         progress = rows.decode_progress(row)
         awaited = not topic.groups.keys().isdisjoint(progress.groups)
         if awaited and _is_own(call.caller, topic, progress):
-            return _standing(state, topic, message_id, progress)
+            return standing_of(state, topic, message_id, progress)
         return None
 
     low = rows.message_key(topic, rows.PROGRESS, max(operation.after + 1, topic.oldest_id))
@@ -138,7 +138,7 @@ def _is_own(caller: Caller, topic: Topic, progress: Progress) -> bool:
     return progress.producer == caller.id or caller.reaches(topic.name)
 
 
-def _standing(state: State, topic: Topic, message_id: int, progress: Progress | None) -> Standing:
+def standing_of(state: State, topic: Topic, message_id: int, progress: Progress | None) -> Standing:
     standing: Standing = {}
     for group in topic.groups.values():
         if not group.name or message_id < group.first_id:

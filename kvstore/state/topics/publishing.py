@@ -8,10 +8,11 @@ from kvstore.protocol import Name, Record, Value, encode
 from kvstore.state import keys
 from kvstore.state.catalog import Caller, Table
 from kvstore.state.core import Answer, Call, State
-from kvstore.state.topics import access, consuming, flow, rows
+from kvstore.state.topics import access, chains, consuming, flow, rows
 from kvstore.state.topics.consuming import Held, Receipt
 from kvstore.state.topics.rows import Body, Topic
 from kvstore_client import limits
+from kvstore_client.chains import CHAIN_HEADER
 from kvstore_client.errors import DeliveryExpired, Invalid
 from kvstore_client.wire import ROW_HEADER_BYTES
 
@@ -54,7 +55,8 @@ def publish(call: Call, operation: tuple[Name, Publish]) -> int:
     state, (name, message) = call.state, operation
     topic = access.reach_to_publish(state, call.caller, name)
     flow.require_room(topic, 1, message.size_bytes)
-    return flow.append(state, topic, call.caller.id, message.body(state), message.delay_ms)
+    chains.admit(state, call.caller, message.headers)
+    return chains.append(state, call.caller, topic, message.body(state), message.delay_ms)
 
 
 class MessageDraft:
@@ -62,7 +64,8 @@ class MessageDraft:
 
     def __init__(self, state: State) -> None:
         self._state = state
-        self._published: list[tuple[Topic, int, Publish]] = []
+        self._published: list[tuple[Topic, Caller, Publish]] = []
+        self._chained: dict[str, int] = {}
         self._added: dict[int, tuple[int, int]] = {}
         self._answers: list[Answer] = []
         self._acknowledged: dict[Receipt, Held] = {}
@@ -72,7 +75,11 @@ class MessageDraft:
         count, size_bytes = self._added.get(topic.id, (0, 0))
         added = self._added[topic.id] = (count + 1, size_bytes + message.size_bytes)
         flow.require_room(topic, *added)
-        self._published.append((topic, caller.id, message))
+        if (chain := message.headers.get(CHAIN_HEADER)) is not None:
+            ahead = self._chained.get(chain, 0)
+            chains.admit(self._state, caller, message.headers, ahead)
+            self._chained[chain] = ahead + 1
+        self._published.append((topic, caller, message))
         return topic.next_id + count
 
     def acknowledge(self, caller: Caller, step: Ack) -> None:
@@ -92,7 +99,7 @@ class MessageDraft:
             consuming.finish(state, held)
         state.answers += self._answers
         for topic, producer, message in self._published:
-            flow.append(state, topic, producer, message.body(state), message.delay_ms)
+            chains.append(state, producer, topic, message.body(state), message.delay_ms)
 
 
 def reply(call: Call, step: Reply) -> None:

@@ -7,6 +7,7 @@ from kvstore.protocol import Name
 from kvstore.state import keys
 from kvstore.state.core import Call, State
 from kvstore.state.topics import (
+    chains,
     consuming,
     endpoints,
     flow,
@@ -48,6 +49,7 @@ READS: Verbs = (
     (listing.NamedMessage, listing.message_progress),
     (listing.ListUnfinished, listing.list_unfinished),
     (listing.ListDead, listing.list_dead_letters),
+    (chains.NamedChain, chains.describe_chain),
     (endpoints.NamedNamespace, endpoints.list_endpoints),
 )
 
