@@ -27,7 +27,7 @@ def print_table(results: Sequence[Result]) -> None:
         ratio = "" if result.ratio is None else f"{result.ratio:.2f}x"
         target = verdict = ""
         if result.target is not None:
-            target = f"{result.target:g}{'x' if result.peer else ' s'}"
+            target = f"{result.target:.3g}{'x' if result.peer else ' s'}"
             verdict = f"missed: {', '.join(result.shortfalls)}" if result.shortfalls else "met"
         table.add_row(result.row, "kvstore", *_cells(result, result.ours), ratio, target, verdict)
         if result.peer is not None:

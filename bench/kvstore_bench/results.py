@@ -52,6 +52,8 @@ class Result:
     peer: Sample | None = None
     peer_name: str | None = None
     runs: dict[str, list[Sample]] = field(default_factory=dict)
+    same_work: bool = True
+    """Whether both sides did the same, without which their latencies cannot be compared."""
 
     @property
     def ratio(self) -> float | None:
@@ -74,7 +76,7 @@ class Result:
             checks["time"] = self.target is not None and ours.figure > self.target
         else:
             checks["ratio"] = (self.ratio or 0) < (self.target or 0)
-            if ours.p99_ms is not None and peer.p99_ms is not None:
+            if self.same_work and ours.p99_ms is not None and peer.p99_ms is not None:
                 checks["p99"] = ours.p99_ms >= peer.p99_ms
         return [name for name, failed in checks.items() if failed]
 

@@ -13,10 +13,12 @@ import uvloop
 from kvstore_bench import checker
 from kvstore_bench.lag import Lag
 from kvstore_bench.load import ClosedLoop, Dataset, Failover, WarmReads
+from kvstore_bench.messages import Messages
 from kvstore_bench.results import Result, Sample
 from kvstore_bench.systems import BenchError, System
 from kvstore_bench.systems.etcd import Etcd
-from kvstore_bench.systems.ours import Cached, Eventual, KVStore
+from kvstore_bench.systems.ours import Cached, Eventual, KVStore, OwnPut
+from kvstore_bench.systems.sagas import SAGAS_IN_FLIGHT, Dbos, DbosOnce, Sagas, SagasOnce
 from kvstore_bench.systems.valkey import Valkey
 from kvstore_bench.transfer import Transfers
 from kvstore_bench.wrk import Wrk
@@ -47,6 +49,9 @@ class Comparison:
     peer: type[System] | None = Etcd
     """With none, the target is the most seconds."""
     ours: type[System] = KVStore
+    peer_workload: Workload | None = None
+    """If it is not the same."""
+    filled: bool = True
 
     def missing(self) -> list[str]:
         return (self.peer.missing() if self.peer else []) + self.workload.missing()
@@ -62,17 +67,23 @@ class Comparison:
             runs = uvloop.run(self._alternate(systems, method))
         ours, *peer = map(Sample.summary, runs.values())
         result = Result(self.name, self.title, self.unit, self.target, ours, runs=runs)
-        return replace(result, peer=peer[0], peer_name=self.peer.name) if self.peer else result
+        if self.peer is None:
+            return result
+        same_work = self.peer_workload is None
+        return replace(result, peer=peer[0], peer_name=self.peer.name, same_work=same_work)
 
     async def _alternate(self, systems: list[System], method: Method) -> dict[str, list[Sample]]:
         sides = [(system, Dataset(method.keys)) for system in systems]
-        for system, data in sides:
+        for system, data in sides if self.filled else ():
             async with system.connect(system.leader().node) as connection:
                 await data.fill(connection)
         runs: dict[str, list[Sample]] = {system.name: [] for system in systems}
         for system, data in sides * method.runs:
             term = system.leader().term
-            sample = await self.workload.run(system, data, method.seconds)
+            workload = (
+                self.workload if system is systems[0] else self.peer_workload or self.workload
+            )
+            sample = await workload.run(system, data, method.seconds)
             if not isinstance(self.workload, Failover):
                 sample = replace(sample, elections=system.leader().term - term)
             runs[system.name].append(sample)
@@ -102,6 +113,12 @@ class Check:
 Row = Comparison | Check
 
 _VALKEY: dict[str, Any] = {"peer": Valkey, "ours": Eventual}
+_OWN_PUT: dict[str, Any] = {"peer": OwnPut, "peer_workload": ClosedLoop("put", 256)}
+_SAGAS: dict[str, Any] = {
+    "workload": ClosedLoop("put", SAGAS_IN_FLIGHT),
+    "target": 10,
+    "filled": False,
+}
 
 ROWS: tuple[Row, ...] = (
     # First, since the checker's harness forks, which is unsafe once gRPC has started its threads.
@@ -122,6 +139,20 @@ ROWS: tuple[Row, ...] = (
     Comparison("http-put", "HTTP put under wrk -c64", Wrk("put", 64), 2),
     Comparison("http-get", "HTTP get under wrk -c64", Wrk("get", 64), 2),
     Comparison("transfer", "Two-key transfer transaction, 64 in flight", Transfers(64), 4),
+    Comparison(
+        "messages", "Publish to acknowledge, 256 in flight", Messages(256), 1 / 3, **_OWN_PUT
+    ),
+    Comparison(
+        "messages-backlog",
+        "Publish to acknowledge, behind 100 messages for each of --keys",
+        Messages(256, backlog_per_key=100),
+        1 / 3,
+        **_OWN_PUT,
+    ),
+    Comparison("sagas", "Two-step sagas, plain steps", peer=Dbos, ours=Sagas, **_SAGAS),
+    Comparison(
+        "sagas-once", "Two-step sagas, exactly once", peer=DbosOnce, ours=SagasOnce, **_SAGAS
+    ),
     Comparison("eventual-put", "Eventual put, 64 in flight", ClosedLoop("put", 64), 2, **_VALKEY),
     Comparison("eventual-get", "Uncached get, 64 in flight", ClosedLoop("get", 64), 5, **_VALKEY),
     Comparison(

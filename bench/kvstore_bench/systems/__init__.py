@@ -1,4 +1,4 @@
-"""The systems under test. Each is three nodes on loopback, and the harness treats all alike."""
+"""The systems under test. Each but DBOS is three nodes on loopback, and all are run alike."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import ClassVar, Literal, Protocol
 
 from kvstore_chaos.real.etcd.members import Leader as Leader
+from kvstore_client import AsyncClient
 
 NODES = 3
 CALL_SECONDS = 10
@@ -25,6 +26,8 @@ class Connection:
     get: Callable[[str], Awaitable[bytes | None]]
     transfer: Callable[[str, str, Change], Awaitable[object]] | None = None
     """Replaces two keys' values by a function of both, serializably."""
+    client: AsyncClient | None = None
+    """For the rows that only kvstore runs."""
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ class KVStore:
 
                 return client.transact(body)
 
-            yield Connection(table.put, table.get, transfer)
+            yield Connection(table.put, table.get, transfer, client)
 
     def http_plan(self, node: int, operation: Operation, values: Mapping[str, bytes]) -> HttpPlan:
         address = self._cluster.nodes[node].http.removeprefix("http://")
@@ -83,6 +83,10 @@ class KVStore:
             return HttpPlan(address, puts, "revision", [b"revision"])
         gets = [request(key, b"", "Accept") for key in values]
         return HttpPlan(address, gets, ".*", list(values.values()))
+
+
+class OwnPut(KVStore):
+    name = "own put"
 
 
 class Eventual(KVStore):
