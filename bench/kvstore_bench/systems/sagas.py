@@ -36,7 +36,8 @@ class Sagas(KVStore):
         names = [f"bench.{step}" for step in _STEPS]
 
         async def write(command: Command, tx: AsyncTransaction | None = None) -> None:
-            await (tx or client).table(command.step).put(*command.input)
+            table = tables[command.step] if tx is None else tx.table(command.step)
+            await table.put(*command.input)
 
         async def put(key: str, value: bytes) -> None:
             saga = await client.saga(f"bench.{secrets.token_hex(16)}", names, [key, value])
@@ -44,11 +45,12 @@ class Sagas(KVStore):
                 raise BenchError(f"a saga is {status}")
 
         async def get(key: str) -> bytes | None:
-            return _agreed([await client.table(name).get(key) for name in names])
+            return _agreed([await table.get(key) for table in tables.values()])
 
         async with super().connect(node) as plain, AsyncExitStack() as workers:
             assert plain.client is not None
             client = plain.client
+            tables = {name: client.table(name) for name in names}
             for name in names:
                 await client.ensure_table(name)
                 worker = client.step(name, barrier=self.barrier, concurrency=SAGAS_IN_FLIGHT)
