@@ -75,7 +75,10 @@ async def _run(config: NodeConfig) -> None:
     )
     network = PeerNetwork(config)
     world = World(
-        _LoopClock(loop), random.SystemRandom(), network, lambda name: DiskVolume(data / name, _fail)
+        _LoopClock(loop),
+        random.SystemRandom(),
+        network,
+        lambda name: DiskVolume(data / name, _fail),
     )
     node = Node(config.settings(), world, installed_modes())
 
