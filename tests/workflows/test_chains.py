@@ -128,6 +128,16 @@ async def test_a_cycle_is_stopped_at_once_as_a_dead_letter(story, fan_out, event
 
 
 @told
+async def test_a_half_message_starts_its_chain_only_when_it_commits(story):
+    producer = story.app.producer("app.shop")
+    await producer.prepare("app.placed", 0, id="1", chain="app.1")
+    assert await chain_rows(story) == []
+    await producer.commit("1")
+    await story.placed.publish_many([1, 2], chain="app.1")
+    assert [event.cause for event in (await story.app.chain("app.1")).events] == [None] * 3
+
+
+@told
 async def test_one_write_cannot_overfill_a_chain(story):
     with pytest.raises(ChainTooLong):
         await story.app.atomic(*[Publish("app.placed", 0, chain="app.1")] * (MAX_EVENTS + 1))

@@ -54,10 +54,11 @@ class AsyncProducer:
         key: str | None = None,
         delay: float | None = None,
         headers: Mapping[str, str] | None = None,
+        chain: str | None = None,
         check_after: float = DEFAULT_CHECK_AFTER,
     ) -> None:
         """Stores a message that nobody gets yet. A check-back looks `id` up in your database."""
-        message = steps.Publish(topic, value, key=key, delay=delay, headers=headers)
+        message = steps.Publish(topic, value, key=key, delay=delay, headers=headers, chain=chain)
         ((name, step),) = steps.encode_steps([message])
         after_ms = limits.milliseconds(check_after, "check_after", limits.MAX_DELAY_SECONDS)
         await self._change("prepare_half", id, steps.size_of(step), name, step, after_ms)

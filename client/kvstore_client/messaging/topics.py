@@ -57,12 +57,17 @@ class AsyncTopic(Generic[T]):
         return message_id
 
     async def publish_many(
-        self, values: Iterable[T], *, key: str | None = None, idempotency_key: str | None = None
+        self,
+        values: Iterable[T],
+        *,
+        key: str | None = None,
+        chain: str | None = None,
+        idempotency_key: str | None = None,
     ) -> list[int]:
         """All of them, in order, or none."""
         if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
             raise Invalid(f"publish_many takes a list of values, not one {type(values).__name__}")
-        each = (steps.publish_step(self.encode(value), key, None, None) for value in values)
+        each = (steps.publish_step(self.encode(value), key, None, None, chain) for value in values)
         return await self._publish_together(each, idempotency_key)
 
     async def progress(self, message_id: int) -> Progress:
