@@ -18,6 +18,7 @@ from kvstore_chaos.checkers.models.mergeable import check_mergeable
 from kvstore_chaos.checkers.models.multi_register import MultiRegister
 from kvstore_chaos.checkers.models.mutex import Mutex
 from kvstore_chaos.checkers.models.register import Register
+from kvstore_chaos.checkers.models.shop import check_shop
 from kvstore_chaos.checkers.models.watch import check_watch
 from kvstore_chaos.checkers.verdict import Verdict
 from kvstore_chaos.history import History, HistoryError
@@ -42,6 +43,7 @@ MODELS: dict[str, Checker] = {
     "expiry": check_expiry,
     "lock": check_lock,
     "watch": check_watch,
+    "shop": check_shop,
     "eventual": check_eventual,
     "mergeable": check_mergeable,
 }

@@ -22,6 +22,7 @@ from kvstore_chaos.workloads.messages import Messages
 from kvstore_chaos.workloads.multi_register import MultiRegister
 from kvstore_chaos.workloads.register import Register
 from kvstore_chaos.workloads.sessions import Feed, Handover, SharedCache
+from kvstore_chaos.workloads.shop import Shop
 from kvstore_chaos.workloads.watch import Watch
 
 WORKLOADS: dict[str, type[Workload]] = {
@@ -40,6 +41,7 @@ WORKLOADS: dict[str, type[Workload]] = {
         Lock,
         Watch,
         Messages,
+        Shop,
         Eventual,
         Merging,
         Handover,
