@@ -5,7 +5,15 @@ from random import Random
 
 import pytest
 
-from kvstore_client import Compacted, Invalid, OutcomeUnknown, TooLarge, Unsupported
+from kvstore_client import (
+    Compacted,
+    Invalid,
+    OutcomeUnknown,
+    Throttled,
+    TooLarge,
+    Unsupported,
+    limits,
+)
 from tests.replication.test_eventual import everywhere
 from tests.simulator.story import CRAMPED
 
@@ -195,3 +203,48 @@ def test_a_watcher_behind_what_is_kept_is_told_so(make_story):
         story.do(watch.poll())
     with pytest.raises(Invalid, match="malformed"):
         story.do(table.watch(after="nonsense").poll())
+
+
+def test_a_batch_looks_at_a_keys_cells_once_however_often_it_names_it(story, monkeypatch):
+    story.do(story.admin.create_table("app.kept", mode="eventual", conflicts="keep", cache_ttl=0))
+    table, replica = story.table("kept", "n1"), story.node("n1").modes["eventual"].replica
+    story.do(table.put("k", 0))
+    looks, group = [], replica.group
+    monkeypatch.setattr(replica, "group", lambda base: looks.append(base) or group(base))
+
+    async def hammer():
+        await together(*(table.put("k", number) for number in range(100)))
+        await together(*(table.incr("n") for _ in range(100)))
+        return await together(*(table.get(key) for key in "kn" * 50))
+
+    assert story.do(hammer()) == [99, 100] * 50
+    assert len(looks) < 10
+    assert [version.value for version in story.do(table.versions("k"))] == [99]
+
+
+def test_deleting_many_large_sets_never_makes_a_record_that_no_peer_would_accept(story):
+    table, keys = story.table("eventual", "n1"), [str(number) * 4000 for number in range(9)]
+    for key in keys:
+        story.do(table.add(key, *range(1000)))
+    with pytest.raises(TooLarge, match="fewer keys"):
+        story.do(table.put_many(dict.fromkeys(keys, 1)))
+    assert len(story.do(table.get(keys[0]))) == 1000
+
+    async def delete_all():
+        return await asyncio.gather(*map(table.delete, keys), return_exceptions=True)
+
+    refused = [isinstance(outcome, Throttled) for outcome in story.do(delete_all())]
+    assert 0 < refused.count(False) * 4000 * 1000 < limits.MAX_REPLY_BYTES
+    assert [story.do(table.get(key)) is not None for key in keys] == refused
+
+
+def test_a_watcher_is_never_sent_more_than_a_reply_may_hold(story, monkeypatch):
+    table = story.table("eventual", "n1")
+    watch = table.watch()
+    story.do(watch.poll())
+    story.do(table.put_many(dict.fromkeys("abc", 0)))
+    for key in "abc":
+        story.do(table.put(key, "x" * 1000))
+    monkeypatch.setattr(limits, "MAX_REPLY_BYTES", 2500)
+    with pytest.raises(Compacted):
+        story.do(watch.poll())

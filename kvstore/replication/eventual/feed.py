@@ -108,6 +108,10 @@ class Feed:
                 if poll.low <= key < poll.high and (base := cells.base_of(key)) not in found:
                     found[base] = reading.lookup(base) or b""
                     size_bytes += len(base) + len(found[base])
+                    # A position cannot split a record, and its keys may have grown since.
+                    if size_bytes > limits.MAX_REPLY_BYTES:
+                        poll.done(Outcome.refused(Compacted(_COMPACTED)))
+                        return
         caught_up = covers(through, replica.vector)
         if not found and caught_up and poll.ticks_left > 0:
             poll.position = through

@@ -18,6 +18,7 @@ class Reading:
         # An absent key may be one whose tombstone has gone.
         self.seen = {SEEN_STAMP: 0, **replica.purged}
         self._has_cells = prefix in replica.summary.with_cells
+        self._merged_rows: dict[bytes, bytes | None] = {}
         self.lookup = self._merged_row if self._has_cells else self._plain_row
         """The client's row for a stored key."""
         if self._has_cells:
@@ -54,7 +55,9 @@ class Reading:
         return None if row is None else self._shown(row)
 
     def _merged_row(self, base: bytes) -> bytes | None:
-        return self._merged(self._replica.group(base))
+        if base not in self._merged_rows:  # a hot key may have thousands of cells
+            self._merged_rows[base] = self._merged(self._replica.group(base))
+        return self._merged_rows[base]
 
     def _shown(self, row: bytes) -> bytes | None:
         origin, sequence, stamp, expiry_ms = HEADER.unpack_from(row)

@@ -13,11 +13,14 @@ from kvstore.replication.eventual.rows import HEADER
 from kvstore.replication.transfer import Rows
 from kvstore.state.catalog import Table
 from kvstore_client import limits, wire
-from kvstore_client.errors import Invalid, TooLarge, Unsupported
+from kvstore_client.errors import Invalid, Throttled, TooLarge, Unsupported
 
 NO_LATEST = "an eventual table has no single latest value to {}; use a strong table"
 KEEPS_NO_VERSIONS = 'this table keeps only the last write; create one with conflicts="keep"'
 _MOST_VERSIONS = 16
+# A few bytes can delete a whole set, and a record must fit in one message to a peer.
+_MOST_LOADED_BYTES = 16 * limits.MIB
+_TOO_MANY_CELLS = "these keys hold too many set members or versions to change at once"
 
 
 class Members(Record):
@@ -53,6 +56,9 @@ class Writing:
         self.rows: Rows = []
         self.wrote_cells = False
         self._staged: list[tuple[bytes, bytes, bytes]] = []
+        self._loaded_bytes = 0
+        self._left: dict[bytes, Group] = {}
+        """What a put, delete or increment left alive, so that a hot key is loaded once."""
         if self._has_cells:
             replica.disk.tick()  # a scan is slow while the store has changes to lay over it
 
@@ -73,7 +79,10 @@ class Writing:
         return self._replace(((operation.key, operation.value),), operation.ttl_ms)
 
     def put_many(self, operation: PutMany) -> int:
-        return self._replace(operation.pairs, operation.ttl_ms)
+        try:
+            return self._replace(operation.pairs, operation.ttl_ms)
+        except Throttled:  # it has the batch to itself, so trying again would not help
+            raise TooLarge(f"{_TOO_MANY_CELLS}; name fewer keys") from None
 
     def delete(self, operation: Delete) -> int:
         _refuse_condition(operation)
@@ -92,7 +101,8 @@ class Writing:
         if not limits.MIN_INTEGER <= min(share, total) <= max(share, total) <= limits.MAX_INTEGER:
             raise Invalid("the counter would not fit in a signed 64-bit integer")
         expiry_ms = cells.first_expiry(counted) if live else self._expiry(operation.ttl_ms)
-        self._change(base, {own: encode(share)}, (c for c in live if c not in counted), expiry_ms)
+        others = (cell for cell in live if cell not in counted)
+        self._left[base] = counted | self._change(base, {own: encode(share)}, others, expiry_ms)
         return total
 
     def add(self, operation: Members) -> None:
@@ -132,18 +142,22 @@ class Writing:
             for key, value in pairs:
                 self.rows.append((self._prefix + cells.escape(key), header + value))
             return self.stamp
-        stamp = self.stamp
-        for key, value in pairs:
-            self.stamp = stamp  # they all share one revision
+        stamp, loaded = self.stamp, []
+        for key, value in dict(pairs).items():  # any load may refuse, so they all come first
             base, live = self._load(key)
+            loaded.append((base, list(live), value))
+        for base, old, value in loaded:
+            self.stamp = stamp  # they all share one revision
             cell = self._new_cell(VERSION) if self._keeps_versions and value else PLAIN
-            self._change(base, {cell: value}, (each for each in live if each != cell), expiry_ms)
+            others = (each for each in old if each != cell)
+            self._left[base] = self._change(base, {cell: value}, others, expiry_ms)
         self.stamp = stamp + 1
         return self.stamp
 
     def _change(
         self, base: bytes, new: dict[bytes, bytes], deleted: Iterable[bytes], expiry_ms: int = 0
-    ) -> None:
+    ) -> Group:
+        """Returns the living rows that it adds."""
         self.stamp += 1
         header = HEADER.pack(self._origin, self.sequence, self.stamp, expiry_ms)
         for cell, value in (dict.fromkeys(deleted, b"") | new).items():
@@ -152,12 +166,18 @@ class Writing:
             self._unapplied.setdefault(base, {})[cell] = row
             self._staged.append((base, cell, row))
             self.wrote_cells |= cell != PLAIN
+        return {cell: self._unapplied[base][cell] for cell, value in new.items() if value}
 
     def _load(self, key: bytes) -> tuple[bytes, Group]:
         base = self._prefix + cells.escape(key)
+        if base in self._left:
+            return base, self._left[base]
+        if self._loaded_bytes > _MOST_LOADED_BYTES:
+            raise Throttled(f"{_TOO_MANY_CELLS}; try again")
         group = self._replica.group(base)
         for cell, row in self._unapplied.get(base, {}).items():
             group[cell] = max(row, group.get(cell, row), key=rows.rank)
+        self._loaded_bytes += rows.size_of([(base, cell) for cell in group]) + len(base)
         return base, cells.living(group, self._now_ms)
 
     def _load_set(self, key: bytes) -> tuple[bytes, Group]:
