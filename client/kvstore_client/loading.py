@@ -6,12 +6,13 @@ The claim expires, so a loader that dies holds nobody up for longer than its tim
 
 import contextlib
 import inspect
+import math
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from kvstore_client.backoff import Backoff
 from kvstore_client.cache import Cached, Flight
-from kvstore_client.errors import OutcomeUnknown, Unavailable
+from kvstore_client.errors import ConditionFailed, OutcomeUnknown, Unavailable
 from kvstore_client.wire import ROW_HEADER_BYTES
 
 if TYPE_CHECKING:
@@ -56,12 +57,15 @@ async def _claim_and_load(
 ) -> T:
     claim, backoff = key + CLAIM_SUFFIX, Backoff(table._driver, timeout)
     look = table._route("get_many", timeout)  # past the cache, and at the mode's strongest level
+    held_until = -math.inf
     while True:
         _, (row, claimed) = await table._rows(look, [key, claim])
         if row is not None:
             return table._decode(row[ROW_HEADER_BYTES:])
+        asked_at = table._driver.now()
         with contextlib.suppress(OutcomeUnknown):
             if claimed is None and await table.incr(claim, ttl=timeout, timeout=timeout) == 1:
+                held_until = asked_at + timeout
                 break
         if not await backoff.wait():
             break
@@ -72,9 +76,12 @@ async def _claim_and_load(
             return table._decode(row[ROW_HEADER_BYTES:])
         loaded = loader()
         value = await loaded if inspect.isawaitable(loaded) else loaded
-        with contextlib.suppress(Unavailable, OutcomeUnknown):  # the next reader will load again
-            await table.put(key, value, ttl=max_age, timeout=timeout)
+        # Either the next reader will load again, or a newer value has been written meanwhile.
+        with contextlib.suppress(Unavailable, OutcomeUnknown, ConditionFailed):
+            strong = (await table.info(timeout=timeout)).uses_leader
+            await table.put(key, value, ttl=max_age, if_absent=strong, timeout=timeout)
         return value
     finally:
-        with contextlib.suppress(Unavailable, OutcomeUnknown):
-            await table.delete(claim, timeout=timeout)
+        if table._driver.now() < held_until:  # or else the claim may be another loader's
+            with contextlib.suppress(Unavailable, OutcomeUnknown):
+                await table.delete(claim, timeout=timeout)

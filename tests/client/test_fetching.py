@@ -132,6 +132,33 @@ def test_a_loader_that_fails_or_hangs_blocks_no_later_reader(story):
     hung.cancel()
 
 
+def test_a_slow_loader_does_not_overwrite_what_was_written_meanwhile(story):
+    async def load():
+        await story.strong.put("k", "newer")
+        return "older"
+
+    assert story.do(story.table("strong", "n1").get_or_load("k", load, max_age=9)) == "older"
+    assert story.do(story.strong.get("k")) == "newer"
+
+
+def test_a_loader_that_outlasts_its_claim_leaves_its_successors_alone(story):
+    def read(node, timeout, seconds):
+        table = story.table("strong", node, timeout=timeout)
+        return story.begin(table.get_or_load("k", lambda: fail_after(seconds), max_age=9))
+
+    async def fail_after(seconds):
+        await asyncio.sleep(seconds)
+        raise ZeroDivisionError
+
+    first = read("n1", timeout=1, seconds=3)
+    story.wait(2)
+    second = read("n2", timeout=10, seconds=5)
+    story.wait(2)
+    assert isinstance(first.exception(), ZeroDivisionError)
+    assert story.do(story.strong.get("k\0loading")) == 1
+    second.cancel()
+
+
 def test_threads_share_a_fetch(fake):
     node = fake(cache_ttl=3600)
     with Client(node.url, timeout=60) as kv, ThreadPoolExecutor(8) as pool:
