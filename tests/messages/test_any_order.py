@@ -139,7 +139,9 @@ class Fuzzer:
         await self.send(self.caller(group), verb, topic, group, [*range(1, 200), 1, 2])
 
     async def half(self):
-        producer, half_id = self.name("p"), str(self.random.randrange(12))
+        # The ids move on slowly, since one that is decided stays so.
+        oldest = self.succeeded["decide_half"] // 3
+        producer, half_id = self.name("p"), str(oldest + self.random.randrange(5))
         request = self.pick(
             [
                 ("prepare_half", producer, half_id, self.name("t"), self.message(), 50),
@@ -310,7 +312,7 @@ def fuzz(story, seed, bursts):
     return fuzzer.succeeded
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(5))
 def test_no_order_of_requests_stops_a_node_or_leaves_counters_wrong(make_story, seed):
     succeeded = fuzz(make_story(tuning=CRAMPED, seed=seed), seed, bursts=250)
     # Or refusals alone would pass.
