@@ -60,7 +60,7 @@ def put(
     with connect(url, directory, timeout) as client:
         revision = client.table(table).put(
             key,
-            _read_value(value, text, as_bytes),
+            read_value(value, text, as_bytes),
             ttl=ttl,
             keep_ttl=keep_ttl,
             if_revision=ANY_REVISION if if_revision is None else if_revision,
@@ -170,7 +170,7 @@ def _after_separator() -> list[str]:
     return sys.argv[sys.argv.index("--") :] if "--" in sys.argv else []
 
 
-def _read_value(argument: str, text: bool, as_bytes: bool) -> Any:
+def read_value(argument: str, text: bool, as_bytes: bool) -> Any:
     if text and as_bytes:
         raise Invalid("choose one of --text and --bytes")
     from_input = argument == "-"

@@ -11,7 +11,7 @@ import typer
 from kvstore.api.http import json_messages
 from kvstore.api.json_values import to_json
 from kvstore.cli.exits import Failure
-from kvstore.cli.keys import IdempotencyKey, _read_value
+from kvstore.cli.keys import IdempotencyKey, read_value
 from kvstore.cli.options import AsJson, ClientDirectory, Timeout, Url, command_group, connect
 from kvstore.cli.output import print_json, print_table
 from kvstore_client import Client, Invalid
@@ -154,7 +154,7 @@ def publish(
 ) -> None:
     """Publish a message and print its id."""
     rest: dict[str, Any] = {"key": key, "delay": delay, "idempotency_key": idempotency_key}
-    content = _read_value(value, text, as_bytes)
+    content = read_value(value, text, as_bytes)
     print(kv.topic(name).publish(content, headers=_headers(header), **rest))
 
 
@@ -187,7 +187,7 @@ def prepare(
 ) -> None:
     """Prepare a half message."""
     rest: dict[str, Any] = {"key": key, "delay": delay, "check_after": check_after}
-    content = _read_value(value, text, as_bytes)
+    content = read_value(value, text, as_bytes)
     kv.producer(producer).prepare(name, content, id=id, headers=_headers(header), **rest)
 
 
@@ -237,7 +237,7 @@ def subscribe(
     settings = GroupSettings(visibility=visibility, retry=retry or None, max_attempts=max_attempts)
     if push is not None:
         secret = (
-            _read_value("-", True, False).removeprefix("\ufeff").strip() if secret_stdin else None
+            read_value("-", True, False).removeprefix("\ufeff").strip() if secret_stdin else None
         )
         print(kv.topic(name).push(group, push, secret=secret, **settings))
     elif secret_stdin:

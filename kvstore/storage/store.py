@@ -28,6 +28,7 @@ class Store:
         self._write_back_rows = tuning.write_back_rows
         self._dirty: dict[bytes, bytes] = {}
         self._dirty_bytes = 0
+        self._inserted: set[bytes] = set()
         self._dropped: list[KeyRange] = []
         # Two generations approximate least-recently-used at the price of one dict lookup.
         self._young: dict[bytes, bytes] = {}
@@ -50,8 +51,19 @@ class Store:
         self._dirty[key] = self._young[key] = row
         self._dirty_bytes += len(key) + len(row)
 
+    def insert(self, key: bytes, row: bytes) -> None:
+        """For a key that has never existed. If it goes before the next commit, it costs nothing."""
+        self._inserted.add(key)
+        self.put(key, row)
+
     def delete(self, key: bytes) -> None:
-        self.put(key, _ABSENT)
+        if key in self._inserted:
+            self._inserted.remove(key)
+            self._dirty_bytes -= len(key) + len(self._dirty.pop(key))
+            self._young.pop(key, None)
+            self._old.pop(key, None)
+        else:
+            self.put(key, _ABSENT)
 
     def drop_range(self, keys: KeyRange) -> None:
         """Reclaims keys that will never be read again. Until then they may still be seen."""
@@ -76,6 +88,7 @@ class Store:
         self.engine.write(self._dirty, self._dropped)
         self._count(self._dirty_bytes + len(self._dirty) * _OVERHEAD_BYTES)
         self._dirty, self._dirty_bytes, self._dropped = {}, 0, []
+        self._inserted.clear()
 
     def position(self) -> bytes | None:
         return self.engine.get(POSITION_KEY)

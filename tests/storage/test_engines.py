@@ -42,7 +42,7 @@ def test_a_dropped_range_includes_its_start_and_the_same_batchs_rows(engine):
 
 
 def test_the_store_behaves_as_a_sorted_dict(engine):
-    random, model = Random(1), {}
+    random, model, used = Random(1), {}, set()
     store = Store(engine, Tuning(cache_bytes=3000))
 
     def some_key():
@@ -52,7 +52,8 @@ def test_the_store_behaves_as_a_sorted_dict(engine):
         key, choice = some_key(), random.random()
         if choice < 0.3:
             model[key] = random.randbytes(random.randint(1, 9))
-            store.put(key, model[key])
+            (store.put if key in used else store.insert)(key, model[key])
+            used.add(key)
         elif choice < 0.45:
             model.pop(key, None)
             store.delete(key)
@@ -66,6 +67,20 @@ def test_the_store_behaves_as_a_sorted_dict(engine):
             assert list(store.scan(key, high, reverse)) == expected
         else:
             assert store.get(key) == model.get(key)
+
+
+def test_a_row_that_came_and_went_between_commits_never_reaches_the_engine(engine, monkeypatch):
+    store, written = Store(engine, Tuning(cache_bytes=2)), []
+    monkeypatch.setattr(engine, "write", lambda rows, dropped: written.extend(rows))
+    for key in (b"gone", b"kept"):
+        store.insert(key, b"v")
+    store.get(b"other")  # turns the cache over
+    store.delete(b"gone")
+    assert (store.get(b"gone"), store.get(b"kept")) == (None, b"v")
+    store.commit(b"1")
+    store.delete(b"kept")
+    store.commit(b"2")
+    assert written == [b"kept", b"@", b"kept", b"@"]
 
 
 def test_changes_reach_the_engine_only_with_their_position(engine):

@@ -95,12 +95,21 @@ def ack(call: Call, receipt: Receipt) -> None:
 
 def ack_many(call: Call, operation: AckMany) -> list[int]:
     """The positions of those that could not be acknowledged. The rest are."""
-    refused = []
+    state, refused = call.state, []
+    held, held_claim = None, None
     for position, receipt in enumerate(operation.receipts):
-        try:
-            ack(call, receipt)
-        except KVStoreError:
-            refused.append(position)
+        # Most share their claim with the one before, which then need not be looked up again.
+        if held is not None and receipt[:3] == held_claim and _holds(state, held.claim, receipt[3]):
+            held.message_id = receipt[3]
+        else:
+            try:
+                found = require_held(state, call.caller, receipt)
+                access.require_plain(found.topic)
+            except KVStoreError:
+                refused.append(position)
+                continue
+            held, held_claim = found, receipt[:3]
+        finish(state, held)
     return refused
 
 
@@ -152,11 +161,7 @@ def require_held(state: State, caller: Caller, receipt: Receipt) -> Held:
     if topic is not None and group_id in topic.groups:
         key = rows.group_key(topic, group_id, CLAIM, claim_id)
         claim = state.records.get(key, rows.decode_claim)
-        if (
-            claim is not None
-            and caller.id in (claim.owner, 0)
-            and claim.deadlines_ms.get(message_id, 0) > state.position.time_ms
-        ):
+        if claim is not None and caller.id in (claim.owner, 0) and _holds(state, claim, message_id):
             return Held(topic, topic.groups[group_id], claim, key, message_id)
     raise DeliveryExpired("the delivery has timed out, or was settled already")
 
@@ -180,6 +185,10 @@ def time_out(state: State, topic: Topic, group: Group, key: bytes, timer_ms: int
         claim.timer_ms = min(claim.deadlines_ms.values())
         state.set_timer(key, claim.timer_ms)
     return len(deadlines_ms)
+
+
+def _holds(state: State, claim: Claim, message_id: int) -> bool:
+    return claim.deadlines_ms.get(message_id, 0) > state.position.time_ms
 
 
 def _let_go(state: State, held: Held) -> None:

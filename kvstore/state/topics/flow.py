@@ -27,8 +27,8 @@ def append(state: State, topic: Topic, producer: int, body: Body, delay_ms: int 
     progress = Progress(groups, producer, len(row), key, delay_ms and state.deadline(delay_ms), row)
     if len(row) > rows.INLINE_BYTES:
         progress.body = b""
-        store.put(rows.message_key(topic, BODY, message_id), row)
-    store.put(rows.message_key(topic, PROGRESS, message_id), encode(progress))
+        store.insert(rows.message_key(topic, BODY, message_id), row)
+    store.insert(rows.message_key(topic, PROGRESS, message_id), encode(progress))
     held_back = _join_key(state, topic, key, message_id) if key else ()
     for group in topic.groups.values():
         group.unfinished += 1

@@ -53,7 +53,9 @@ MessageStep = Publish | Ack | Reply
 
 def publish(call: Call, operation: tuple[Name, Publish]) -> int:
     state, (name, message) = call.state, operation
-    topic = access.reach_to_publish(state, call.caller, name)
+    topic = call.found.get(name)
+    if topic is None:
+        topic = call.found[name] = access.reach_to_publish(state, call.caller, name)
     flow.require_room(topic, 1, message.size_bytes)
     chains.admit(state, call.caller, message.headers)
     return chains.append(state, call.caller, topic, message.body(state), message.delay_ms)
