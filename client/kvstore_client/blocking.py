@@ -13,13 +13,13 @@ from kvstore_client.blocking_scopes import (
     Watch,
 )
 from kvstore_client.client import DEFAULT_CACHE_BYTES, DEFAULT_TIMEOUT, AsyncClient, TransactOptions
+from kvstore_client.commits.blocking import Commits
 from kvstore_client.coordination import DEFAULT_TTL
 from kvstore_client.drivers.sockets import SocketDriver
 from kvstore_client.handle import TableOptions
 from kvstore_client.mirror import Mirror
 from kvstore_client.table import AsyncTable
 from kvstore_client.transactions import DEFAULT_LIFETIME, Isolation
-from kvstore_client.workflows.blocking import Workflows
 from kvstore_client.wrapping import blocking, blocking_iterator, finish
 
 R = TypeVar("R")
@@ -61,7 +61,7 @@ class Table(Generic[T]):
         return finish(self._inner.mirror(prefix))
 
 
-class Client(Workflows):
+class Client(Commits):
     """`AsyncClient` without the awaits. Share one between threads, greenlets and forks."""
 
     def __init__(

@@ -8,6 +8,7 @@ from kvstore_client import limits, open_transactions, steps, transactions, wire
 from kvstore_client.arguments import choose_timeout
 from kvstore_client.backoff import Backoff
 from kvstore_client.cache import Cache
+from kvstore_client.commits import AsyncCommits
 from kvstore_client.coordination import (
     DEFAULT_TTL,
     SERVICES_TABLE,
@@ -31,7 +32,6 @@ from kvstore_client.transactions import (
 from kvstore_client.url import Endpoint, resolve
 from kvstore_client.values import encode_value
 from kvstore_client.views import Views
-from kvstore_client.workflows import AsyncWorkflows
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -62,7 +62,7 @@ def _event_loop_driver(endpoint: Endpoint) -> Driver:
     return EventLoopDriver(endpoint)
 
 
-class AsyncClient(AsyncWorkflows):
+class AsyncClient(AsyncCommits):
     """A connection to a cluster, for asyncio. Creating one does no network I/O.
 
     With no `url` it reads KVSTORE_URL, then `.kvstore/cluster.json`. `token` replaces the URL's.

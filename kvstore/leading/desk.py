@@ -54,6 +54,7 @@ _ON_CLUSTER = {
     "tx_join": _handler(tx.Join, Transactions.join),
     "tx_leave": _handler(tx.Leave, Transactions.leave),
     "tx_message": _handler(tx.Message, Transactions.message),
+    "tx_check": _handler(tx.Commit, Transactions.check, joins=False),
     COMMIT: _handler(tx.Commit, Transactions.seal, writes=True),
 }
 _HANDLERS = _ON_TABLES | _ON_CLUSTER

@@ -203,7 +203,8 @@ class Transaction:
                 raise Aborted(f"the expected participant {name!r} never joined")
         steps = [each for each in self._steps if each[0].state != "replaced"]
         commit.steps = [(keys.number_in(key), by.caller.token_id, step) for by, key, step in steps]
-        if self.snapshot is None or not steps:  # what only read did so at its snapshot
+        # What only read did so at its snapshot, unless it is a branch of something that writes.
+        if self.snapshot is None or not (steps or commit.xid):
             return
         if self._read_too_much:
             raise TooLarge(

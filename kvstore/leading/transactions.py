@@ -25,7 +25,7 @@ from kvstore.leading.transaction import (
 )
 from kvstore.ports import Clock
 from kvstore.protocol import IdempotencyKey, Key, Name, Natural, Record
-from kvstore.state import commits, deduplication, reading
+from kvstore.state import commits, deduplication, prepared, reading
 from kvstore.state.atomic import Step
 from kvstore.state.commits import RangeRead
 from kvstore.state.core import Call, State
@@ -101,6 +101,7 @@ class Commit(Record):
     expected: Annotated[list[Name], Meta(max_length=limits.MAX_PARTICIPANTS)] = []
     idempotency_key: IdempotencyKey | None = None
     result: Annotated[bytes, Meta(max_length=limits.MAX_VALUE_BYTES)] = b""
+    xid: Annotated[str, Meta(max_length=limits.MAX_XID_BYTES)] = ""
 
 
 class Transactions:
@@ -192,17 +193,20 @@ class Transactions:
 
     def seal(self, call: Call, operation: Commit) -> commits.Commit:
         """Whatever this returns is logged, a refusal too."""
-        commit = commits.Commit(operation.idempotency_key, operation.result)
+        commit = commits.Commit(operation.idempotency_key, operation.result, xid=operation.xid)
         try:
-            participant = self._find(call, operation.participant)
-            transaction = participant.transaction
-            if participant is not transaction.participants[0]:
-                raise Denied("only the initiator can commit a transaction")
+            transaction = self._initiated(call, operation.participant)
             self._end(transaction)
             transaction.seal(commit, operation.expected)
         except KVStoreError as error:
             return commits.Commit(operation.idempotency_key, b"", (error.code, str(error)))
         return commit
+
+    def check(self, call: Call, operation: Commit) -> None:
+        """Whether a branch could be prepared at this moment. It logs and locks nothing."""
+        commit = commits.Commit(None, b"", xid=operation.xid)
+        self._initiated(call, operation.participant).seal(commit, operation.expected)
+        prepared.work_out(call, commit)
 
     # Inside
 
@@ -301,6 +305,12 @@ class Transactions:
         if participant is None or participant.caller.id != call.caller.id:
             raise Contention(_GONE)
         return participant
+
+    def _initiated(self, call: Call, participant_id: bytes) -> Transaction:
+        participant = self._find(call, participant_id)
+        if participant is not participant.transaction.participants[0]:
+            raise Denied("only the initiator can commit a transaction")
+        return participant.transaction
 
     def _find_inside(self, call: Call, participant_id: bytes) -> Participant:
         participant = self._find(call, participant_id)

@@ -9,6 +9,7 @@ from kvstore.state import keys
 from kvstore.state.catalog import Catalog, Namespace, Table
 from kvstore.state.core import Call
 from kvstore.state.topics import managing, rows
+from kvstore.state.workflows import rows as workflows
 from kvstore_client.errors import AlreadyExists, Conflict, Invalid, TooLarge
 from kvstore_client.limits import check_namespace_name, check_table_name
 
@@ -82,13 +83,19 @@ def drop_namespace(call: Call, operation: DropNamespace) -> None:
         raise Conflict(
             f"the namespace {namespace.name!r} has unfinished workflows; wait, or use force"
         )
+    undone = workflows.index_key(namespace.id, workflows.UNFINISHED)
+    if next(call.state.store.scan(undone, undone + b"\xff"), None):
+        raise Conflict(
+            f"the namespace {namespace.name!r} has two-phase commits whose branches may be in "
+            "doubt; recover or resolve them first"
+        )
     if (tables or topics) and not operation.force:
         owned = f"{len(tables)} table(s)" if tables else f"{len(topics)} topic(s)"
         raise Conflict(
             f"the namespace {namespace.name!r} still has {owned}; drop them first, or use force"
         )
     managing.forget_namespace(call.state, namespace)
-    for kind in (keys.WORKFLOW, keys.UNFINISHED_WORKFLOW):
+    for kind in (keys.GLOBAL, keys.WORKFLOW, keys.UNFINISHED_WORKFLOW):
         call.state.store.drop_range(keys.of_owner(kind, namespace.id))
     for table in tables:
         catalog.remove_table(table)

@@ -83,12 +83,14 @@ class Draft:
     def __init__(self, state: State) -> None:
         self._state = state
         self._revision = state.position.revision + 1
-        self._rows: dict[bytes, bytes | None] = {}
+        self.rows: dict[bytes, bytes | None] = {}
         self._results: list[int | None] = []
         self._messages = MessageDraft(state)
 
     def add(self, caller: Caller, table: Table, step: Step) -> None:
         key = table.prefix + step.key
+        if self._state.locks.held and not isinstance(step, Check):
+            self._state.locks.require_free([key])
         if table.topic_id and not isinstance(step, Check):
             publishing.require_room_for_changes(self._state, table)
         try:
@@ -107,11 +109,11 @@ class Draft:
 
     def write(self) -> Applied:
         state = self._state
-        deadlines = [deadline_of(row) for row in self._rows.values()]
+        deadlines = [deadline_of(row) for row in self.rows.values()]
         if max(deadlines, default=0) & wire.LEASED:
             self._check_lease_sizes(deadlines)
         revision = state.new_revision()
-        for (key, row), deadline_ms in zip(self._rows.items(), deadlines, strict=True):
+        for (key, row), deadline_ms in zip(self.rows.items(), deadlines, strict=True):
             if row is not None:
                 state.write(key, row[ROW_HEADER_BYTES:], revision, deadline_ms)
             elif state.store.get(key) is not None:
@@ -120,7 +122,7 @@ class Draft:
         return revision, self._results
 
     def _row(self, key: bytes) -> bytes | None:
-        return self._rows[key] if key in self._rows else self._state.store.get(key)
+        return self.rows[key] if key in self.rows else self._state.store.get(key)
 
     def _work_out(self, caller: Caller, key: bytes, step: Step) -> int | None:
         state = self._state
@@ -128,7 +130,7 @@ class Draft:
             row = self._row(key)
             total = tables.add_within_bounds(0 if row is None else tables.counter_in(row), step)
             deadline_ms = state.deadline(step.ttl_ms) if row is None else deadline_of(row)
-            self._rows[key] = ROW_HEADER.pack(self._revision, deadline_ms) + encode(total)
+            self.rows[key] = ROW_HEADER.pack(self._revision, deadline_ms) + encode(total)
             return total
         if step.condition:
             # A revision can only name what was stored before these steps.
@@ -137,7 +139,7 @@ class Draft:
         if isinstance(step, Check):
             return None
         if isinstance(step, Delete):
-            existed, self._rows[key] = self._row(key) is not None, None
+            existed, self.rows[key] = self._row(key) is not None, None
             return self._revision if existed else None
         if step.lease:
             require_lease(state, caller, step.lease)
@@ -146,14 +148,14 @@ class Draft:
             deadline_ms = deadline_of(self._row(key))
         else:
             deadline_ms = state.deadline(step.ttl_ms)
-        self._rows[key] = ROW_HEADER.pack(self._revision, deadline_ms) + step.value
+        self.rows[key] = ROW_HEADER.pack(self._revision, deadline_ms) + step.value
         return self._revision
 
     def _check_lease_sizes(self, deadlines: list[int]) -> None:
         state = self._state
         added = Counter(
             deadline_ms ^ wire.LEASED
-            for key, deadline_ms in zip(self._rows, deadlines, strict=True)
+            for key, deadline_ms in zip(self.rows, deadlines, strict=True)
             if deadline_ms & wire.LEASED and deadline_ms != deadline_of(state.store.get(key))
         )
         for lease_id, count in added.items():

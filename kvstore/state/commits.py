@@ -37,15 +37,28 @@ class Commit(Record):
     read_tables: list[int] = []
     steps: list[tuple[int, int, Step | MessageStep]] = []
     """Each with its table's or topic's id, and its writer's token id."""
+    xid: str = ""
+    """Of a branch, which is prepared in place of being committed."""
 
 
 def apply(call: Call, commit: Commit) -> tuple[int | None, bytes | list[int]]:
     """The revision and the ids of the caller's messages; or None and an earlier use's result."""
-    state, catalog, key = call.state, call.state.catalog, commit.idempotency_key
+    state, key = call.state, commit.idempotency_key
     if key is not None:
         earlier = deduplication.recall(state, call.caller.id, key, IDEMPOTENT_REQUEST)
         if earlier is not None:
             return None, earlier
+    draft, published = work_out(call, commit)
+    revision, _ = draft.write()
+    if key is not None:
+        result = commit.result or encode(None)
+        deduplication.remember(state, call.caller.id, key, IDEMPOTENT_REQUEST, result)
+    return revision, published
+
+
+def work_out(call: Call, commit: Commit) -> tuple[Draft, list[int]]:
+    """Raises whatever stands in its way, and changes nothing."""
+    state, catalog = call.state, call.state.catalog
     if commit.refusal is not None:
         raise KVStoreError.from_code(*commit.refusal)
     written = (table_id for table_id, _, step in commit.steps if isinstance(step, Step))
@@ -76,11 +89,7 @@ def apply(call: Call, commit: Commit) -> tuple[int | None, bytes | list[int]]:
             # The reason would tell the initiator of another service's keys and values.
             namespace = name.partition(".")[0]
             raise type(error)(f"a write by the participant {namespace!r} was refused") from None
-    revision, _ = draft.write()
-    if key is not None:
-        result = commit.result or encode(None)
-        deduplication.remember(state, call.caller.id, key, IDEMPOTENT_REQUEST, result)
-    return revision, published
+    return draft, published
 
 
 def _validate(state: State, commit: Commit) -> None:

@@ -7,14 +7,15 @@ until an entry whose time has passed its deadline is applied: expiry is a write 
 import math
 import zlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from kvstore.protocol import Record, encode
 from kvstore.state import keys
 from kvstore.state.catalog import Caller, Catalog, Table
+from kvstore.state.locks import Locks
 from kvstore.state.records import Records
 from kvstore.storage.store import Store
 from kvstore_client.wire import LEASED, ROW_HEADER
@@ -71,6 +72,7 @@ class State:
     def load(self, store: Store) -> None:
         self.store = store
         self.records = Records(store)
+        self.locks = Locks(store)
         self.position = read_position(store)
         self.catalog.load(store)
         self.next_deadline_ms: float = 0
@@ -157,8 +159,22 @@ class State:
                 self._delete_if_due(key, deadline_ms, self.new_revision())
                 budget -= 1
 
+    def expire_overdue(self) -> None:
+        """Deletes the rows whose expiry was put off by locks that have since been freed."""
+        for index_key, row in list(self.store.scan(*keys.of_kind(keys.OVERDUE))):
+            key, deadline_ms = index_key[1:], int.from_bytes(row)
+            if not self.locks.covers(key):
+                self.store.delete(index_key)
+                self._delete_if_due(key, deadline_ms, self.new_revision())
+                if deadline_ms & LEASED:  # its lease has ended, and has no use for a count
+                    self.store.delete(keys.ATTACHED + keys.number(deadline_ms ^ LEASED))
+
     def _delete_if_due(self, key: bytes, deadline_ms: int, revision: int) -> None:
-        if self._is_due(key, deadline_ms):
+        if not self._is_due(key, deadline_ms):
+            return
+        if self.locks.held and self.locks.covers(key):
+            self.store.put(keys.OVERDUE + key, keys.number(deadline_ms))
+        else:
             self.write(key, None, revision)
 
     def _is_due(self, key: bytes, deadline_ms: int) -> bool:
@@ -197,6 +213,8 @@ class Call:
     table: Table | None
     prefix: bytes
     """What the table's keys start with in the store."""
+    found: dict[str, Any] = field(default_factory=dict)
+    """What the batch's earlier operations looked up by name, for a verb that cannot change it."""
 
 
 def read_position(store: Store) -> Position:

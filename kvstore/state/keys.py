@@ -19,6 +19,10 @@ ENDPOINTS = b"e"  # + namespace name
 CHAIN = b"h"  # + the global id of a choreographed saga
 WORKFLOW = b"w"  # + namespace id + name
 UNFINISHED_WORKFLOW = b"u"  # + the same
+GLOBAL = b"g"  # + namespace id + what workflows/rows.py describes
+LOCKED = b"k"  # + a prepared branch's id: its locks
+PREPARED = b"q"  # + the same: its writes
+OVERDUE = b"v"  # + a locked row's key: the deadline that it has outlived
 
 DATA_PREFIX_BYTES = 9
 

@@ -9,12 +9,21 @@ from msgspec import Raw
 
 from kvstore import protocol
 from kvstore.protocol import Once, Outcome, Record, Verb, encode
-from kvstore.state import administration, atomic, commits, deduplication, keys, leases, tables
+from kvstore.state import (
+    administration,
+    atomic,
+    commits,
+    deduplication,
+    keys,
+    leases,
+    prepared,
+    tables,
+)
 from kvstore.state.catalog import Caller, Table
 from kvstore.state.core import Call, OnTimer, State
 from kvstore.state.topics import publishing
 from kvstore.state.topics import verbs as topics
-from kvstore.state.workflows import progress
+from kvstore.state.workflows import commit_verbs, progress
 from kvstore.state.workflows import verbs as workflows
 from kvstore_client.errors import KVStoreError, TableNotFound, Throttled, Unauthenticated
 
@@ -67,15 +76,17 @@ CLUSTER_HANDLERS = {
 CLUSTER_HANDLERS |= {
     run.__name__: Handler(Verb.of(operation, writes=writes, joins=joins), run)
     for verbs, writes, joins in (
-        (topics.JOINED_WRITES + workflows.JOINED_WRITES, True, True),
+        (topics.JOINED_WRITES + workflows.JOINED_WRITES + commit_verbs.JOINED_WRITES, True, True),
         (topics.SINGLE_WRITES + workflows.SINGLE_WRITES, True, False),
-        (topics.READS + workflows.READS, False, False),
+        (topics.READS + workflows.READS + commit_verbs.READS, False, False),
     )
     for operation, run in verbs
 }
 # What the leader logs in place of a client's verb. No client can send these.
 _LEADERS_HANDLERS = {
-    commits.VERB: Handler(Verb.of(commits.Commit, writes=True, joins=True), commits.apply)
+    commits.VERB: Handler(
+        Verb.of(commits.Commit, writes=True, joins=True), commit_verbs.apply_commit
+    )
 }
 HANDLERS = TABLE_HANDLERS | CLUSTER_HANDLERS | _LEADERS_HANDLERS
 _TIMERS: dict[bytes, OnTimer] = {keys.TOPIC: topics.on_timer, keys.WORKFLOW: progress.on_timer}
@@ -121,6 +132,8 @@ def execute(
         return Outcome(None, handler.run(call, operations))
     outcome = Outcome()
     run, record = handler.run, outcome.results.append
+    if state.locks.held:
+        run = prepared.guarding(verb, run)
     for operation in operations:
         try:
             record(run(call, operation))

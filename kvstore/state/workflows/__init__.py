@@ -10,5 +10,6 @@ and the coordinator knows which.
         └─────── one failed or timed out ─> abort: compensate each that may have run
 
 A decision is never reversed. An ending that keeps failing waits for a person. rows.py is what is
-stored, progress.py moves it along, and verbs.py is the way in.
+stored, progress.py moves it along, and verbs.py is the way in. Two-phase and three-phase commit
+use the same rows, with branches.py and commit_verbs.py.
 """

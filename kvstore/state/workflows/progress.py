@@ -5,7 +5,7 @@ from kvstore.state.core import Answer, State
 from kvstore.state.topics import access, flow
 from kvstore.state.topics import rows as topic_rows
 from kvstore.state.topics.rows import Body
-from kvstore.state.workflows import rows
+from kvstore.state.workflows import branches, rows
 from kvstore.state.workflows.rows import Phase, Step, Workflow
 
 KEPT_MS = 7 * 24 * 60 * 60 * 1000
@@ -40,6 +40,8 @@ def on_timer(state: State, key: bytes, timer_ms: int) -> int:
     workflow.timer_ms, now_ms = 0, state.position.time_ms
     if workflow.finished_ms and workflow.finished_ms + KEPT_MS <= now_ms:
         state.store.delete(key)
+        if workflow.gid:
+            branches.collect(state, key, workflow)
         return 0
     for step in workflow.steps:
         if not 0 < step.deadline_ms <= now_ms:
@@ -55,11 +57,15 @@ def on_timer(state: State, key: bytes, timer_ms: int) -> int:
 
 def advance(state: State, key: bytes, workflow: Workflow) -> None:
     """Does whatever has become due, and saves."""
-    if workflow.decision == "undecided":
-        _run_actions(state, key, workflow)
-    if workflow.decision != "undecided" and not workflow.finished_ms:
-        _run_endings(state, key, workflow)
+    if workflow.gid:
+        branches.advance(state, key, workflow)
+    else:
+        if workflow.decision == "undecided":
+            _run_actions(state, key, workflow)
+        if workflow.decision != "undecided" and not workflow.finished_ms:
+            _run_endings(state, key, workflow)
     deadlines_ms = [step.deadline_ms for step in workflow.steps if step.deadline_ms]
+    deadlines_ms += [workflow.deadline_ms] if workflow.deadline_ms else []
     due_ms = (
         workflow.finished_ms + KEPT_MS if workflow.finished_ms else min(deadlines_ms, default=0)
     )
@@ -107,9 +113,7 @@ def _run_endings(state: State, key: bytes, workflow: Workflow) -> None:
         if step.action in ("succeeded", "unknown") and step.ending not in ("done", "resolved")
     ]
     if not left or (commits and workflow.kind == "saga"):
-        workflow.finished_ms = state.position.time_ms
-        state.store.delete(rows.unfinished_key(key))
-        state.finished_workflows.append(key)
+        rows.finish(state, key, workflow)
         return
     last_stage = max(step.stage for step in left)
     for step in left:

@@ -11,6 +11,10 @@ from kvstore.state.core import State
 Kind = Literal["saga", "tcc"]
 Phase = Literal["action", "confirm", "compensate"]
 
+REALM, BY_ID, UNFINISHED = b"r", b"x", b"u"
+"""A namespace's rows under `keys.GLOBAL`: what its branches' ids start with, each global
+transaction's key by its id, and the same again while it is unfinished."""
+
 _MOST_EVENTS = 200
 
 
@@ -35,7 +39,7 @@ class Step(Record):
 
 class Workflow(Record):
     name: str
-    kind: Kind
+    kind: Literal[Kind, "2pc", "3pc"]
     fingerprint: bytes
     input: bytes
     steps: list[Step]
@@ -45,6 +49,10 @@ class Workflow(Record):
     timer_ms: int = 0
     events: list[tuple[int, str, str]] = []
     """Milliseconds since the start, the step's name or nothing, and what happened."""
+    gid: str = ""
+    """Of a global transaction, whose steps are branches, each with its id as `handler`."""
+    deadline_ms: int = 0
+    """When a global transaction aborts, unless it has been decided."""
 
     @property
     def namespace(self) -> str:
@@ -76,6 +84,16 @@ def key_of(namespace_id: int, name: str) -> bytes:
 
 def unfinished_key(key: bytes) -> bytes:
     return keys.UNFINISHED_WORKFLOW + key[1:]
+
+
+def index_key(namespace_id: int, kind: bytes, gid: str = "") -> bytes:
+    return keys.GLOBAL + keys.number(namespace_id) + kind + gid.encode()
+
+
+def finish(state: State, key: bytes, workflow: Workflow) -> None:
+    workflow.finished_ms = state.position.time_ms
+    state.store.delete(unfinished_key(key))
+    state.finished_workflows.append(key)
 
 
 def load(state: State, key: bytes) -> Workflow | None:
