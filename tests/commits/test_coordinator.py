@@ -180,14 +180,16 @@ def test_recovery_leaves_other_clusters_and_namespaces_alone(make_story, monkeyp
 
 @told
 async def test_an_application_that_cannot_learn_the_decision_leaves_its_branches(story):
-    kv = story.client(timeout=2)
-    paused = await pause(kv)
+    kv = story.admin
+    paused = await pause(kv, timeout=2)
     story.cluster.network.block([(a, b) for a in story.nodes for b in story.nodes])
     with pytest.raises(OutcomeUnknown):
         await paused.end(True)
     assert paused.resource.prepared
+    began = story.loop.now
     with pytest.raises(Unavailable):
-        await kv.two_phase("app")
+        await kv.two_phase("app", timeout=1)
+    assert story.loop.now - began < 2
     story.heal()
     async with kv.recovery("app", paused.resource, every=1):
         info = await story.admin.workflow(paused.name).wait(100)

@@ -32,42 +32,60 @@ DEFAULT_PAUSE = 5.0
 class AsyncCommits(AsyncWorkflows):
     """The part of `AsyncClient` that deals in transactions across resource managers."""
 
-    def two_phase(self, name: str, *, lifetime: float = DEFAULT_LIFETIME) -> AsyncGlobalTransaction:
+    def two_phase(
+        self, name: str, *, lifetime: float = DEFAULT_LIFETIME, timeout: float | None = None
+    ) -> AsyncGlobalTransaction:
         """`name` is a namespace, or a new workflow id. Undecided after `lifetime`, it aborts."""
-        return AsyncGlobalTransaction(self._client, "2pc", name, lifetime)
+        return AsyncGlobalTransaction(self._client, "2pc", name, lifetime, timeout)
 
     def three_phase(
-        self, name: str, *, lifetime: float = DEFAULT_LIFETIME
+        self, name: str, *, lifetime: float = DEFAULT_LIFETIME, timeout: float | None = None
     ) -> AsyncGlobalTransaction:
         """Adds a lock-free round first, and lets a participant that times out have it aborted."""
-        return AsyncGlobalTransaction(self._client, "3pc", name, lifetime)
+        return AsyncGlobalTransaction(self._client, "3pc", name, lifetime, timeout)
 
-    async def recover(self, namespace: str, *resources: Resource[Any]) -> Recovered:
+    async def recover(
+        self, namespace: str, *resources: Resource[Any], timeout: float | None = None
+    ) -> Recovered:
         """Finishes the namespace's branches in these resources, as they were decided."""
-        return await recovery.recover(self._calls, *_checked(namespace, resources))
+        return await recovery.recover(self._calls.within(timeout), *_checked(namespace, resources))
 
     def recovery(
-        self, namespace: str, *resources: Resource[Any], every: float = DEFAULT_PAUSE
+        self,
+        namespace: str,
+        *resources: Resource[Any],
+        every: float = DEFAULT_PAUSE,
+        timeout: float | None = None,
     ) -> AsyncRecovery:
         """A worker that calls `recover` every so many seconds. Any number may run at once."""
-        make_pass = partial(recovery.recover, self._calls, *_checked(namespace, resources))
+        make_pass = partial(
+            recovery.recover, self._calls.within(timeout), *_checked(namespace, resources)
+        )
         return AsyncRecovery(self._calls.driver, make_pass, every)
 
     def termination(
-        self, participant: Recoverable, *, every: float = DEFAULT_PAUSE
+        self,
+        participant: Recoverable,
+        *,
+        every: float = DEFAULT_PAUSE,
+        timeout: float | None = None,
     ) -> AsyncRecovery:
         """A participant's own worker: it asks about each branch in doubt for `every` seconds."""
-        look = recovery.Termination(self._calls, participant).look
+        look = recovery.Termination(self._calls.within(timeout), participant).look
         return AsyncRecovery(self._calls.driver, look, every)
 
-    async def decision(self, xid: str, *, timed_out: bool = False) -> Decision:
+    async def decision(
+        self, xid: str, *, timed_out: bool = False, timeout: float | None = None
+    ) -> Decision:
         """Any token may ask. With `timed_out`, an undecided three-phase commit is aborted."""
         limits.encode_key(xid, "branch's id", limits.MAX_XID_BYTES)
         decision: Decision
         if timed_out:
-            decision = await self._calls.write("time_out_branch", xid)
+            decision = await self._calls.within(timeout).write("time_out_branch", xid)
         else:
-            decisions: list[Decision] = await self._calls.read("decisions_of", [xid])
+            decisions: list[Decision] = await self._calls.within(timeout).read(
+                "decisions_of", [xid]
+            )
             (decision,) = decisions
         return decision
 

@@ -48,20 +48,34 @@ class Commits(Workflows):
     recover = blocking(AsyncCommits.recover)
     decision = blocking(AsyncCommits.decision)
 
-    def two_phase(self, name: str, *, lifetime: float = DEFAULT_LIFETIME) -> GlobalTransaction:
+    def two_phase(
+        self, name: str, *, lifetime: float = DEFAULT_LIFETIME, timeout: float | None = None
+    ) -> GlobalTransaction:
         """`name` is a namespace, or a new workflow id. Undecided after `lifetime`, it aborts."""
-        return GlobalTransaction(self._inner.two_phase(name, lifetime=lifetime))
+        return GlobalTransaction(self._inner.two_phase(name, lifetime=lifetime, timeout=timeout))
 
-    def three_phase(self, name: str, *, lifetime: float = DEFAULT_LIFETIME) -> GlobalTransaction:
+    def three_phase(
+        self, name: str, *, lifetime: float = DEFAULT_LIFETIME, timeout: float | None = None
+    ) -> GlobalTransaction:
         """Adds a lock-free round first, and lets a participant that times out have it aborted."""
-        return GlobalTransaction(self._inner.three_phase(name, lifetime=lifetime))
+        return GlobalTransaction(self._inner.three_phase(name, lifetime=lifetime, timeout=timeout))
 
     def recovery(
-        self, namespace: str, *resources: Resource[Any], every: float = DEFAULT_PAUSE
+        self,
+        namespace: str,
+        *resources: Resource[Any],
+        every: float = DEFAULT_PAUSE,
+        timeout: float | None = None,
     ) -> Recovery:
         """A worker that calls `recover` every so many seconds. Any number may run at once."""
-        return Recovery(self._inner.recovery(namespace, *resources, every=every))
+        return Recovery(self._inner.recovery(namespace, *resources, every=every, timeout=timeout))
 
-    def termination(self, participant: Recoverable, *, every: float = DEFAULT_PAUSE) -> Recovery:
+    def termination(
+        self,
+        participant: Recoverable,
+        *,
+        every: float = DEFAULT_PAUSE,
+        timeout: float | None = None,
+    ) -> Recovery:
         """A participant's own worker: it asks about each branch in doubt for `every` seconds."""
-        return Recovery(self._inner.termination(participant, every=every))
+        return Recovery(self._inner.termination(participant, every=every, timeout=timeout))

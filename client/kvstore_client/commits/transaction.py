@@ -61,8 +61,14 @@ class _StoreBranch(AsyncTransaction):
 class AsyncGlobalTransaction(Scope):
     """Commits everywhere when its block ends, and rolls back everywhere if the block raises."""
 
-    def __init__(self, client: "AsyncClient", kind: str, name: str, lifetime: float) -> None:
-        self._client, self._calls, self._driver = client, client._calls, client._driver
+    def __init__(
+        self, client: "AsyncClient", kind: str, name: str, lifetime: float, timeout: float | None
+    ) -> None:
+        self._client, self._calls, self._driver = (
+            client,
+            client._calls.within(timeout),
+            client._driver,
+        )
         self._kind, self._lifetime = kind, lifetime
         self._lifetime_ms = limits.milliseconds(
             lifetime, "lifetime", limits.MAX_TRANSACTION_SECONDS
@@ -93,7 +99,7 @@ class AsyncGlobalTransaction(Scope):
         """Begins this store's branch: a transaction like any other, which services may join."""
         xid, client = self._new_xid(limits.STORE_RESOURCE), self._client
         options = (isolation, self._lifetime, expect, None)
-        store = await _StoreBranch(self._driver, client.table, client._timeout, *options)
+        store = await _StoreBranch(self._driver, client.table, self._calls.timeout, *options)
         store.xid, self._store = xid, store
         self._branches[limits.STORE_RESOURCE] = xid, store
         return store
