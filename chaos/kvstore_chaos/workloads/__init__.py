@@ -23,6 +23,7 @@ from kvstore_chaos.workloads.multi_register import MultiRegister
 from kvstore_chaos.workloads.register import Register
 from kvstore_chaos.workloads.sessions import Feed, Handover, SharedCache
 from kvstore_chaos.workloads.shop import Shop
+from kvstore_chaos.workloads.two_phase import TwoPhase
 from kvstore_chaos.workloads.watch import Watch
 
 WORKLOADS: dict[str, type[Workload]] = {
@@ -42,6 +43,7 @@ WORKLOADS: dict[str, type[Workload]] = {
         Watch,
         Messages,
         Shop,
+        TwoPhase,
         Eventual,
         Merging,
         Handover,
