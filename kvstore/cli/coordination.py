@@ -10,9 +10,9 @@ import typer
 
 from kvstore.api.json_values import to_json
 from kvstore.cli.exits import Exit, Failure, interruptible_once
-from kvstore.cli.options import ClientDirectory, TableName, Timeout, Url, connect
+from kvstore.cli.options import ClientDirectory, TableName, Timeout, Url, connect, with_client
 from kvstore.cli.output import print_json
-from kvstore_client import LeaseNotFound, Lock
+from kvstore_client import Client, LeaseNotFound, Lock
 from kvstore_client.client import DEFAULT_TIMEOUT
 from kvstore_client.coordination import DEFAULT_TTL
 from kvstore_client.watch import parse_position
@@ -21,7 +21,9 @@ _CHECK_SECONDS = 0.02
 _GRACE_SECONDS = 5.0
 
 
+@with_client
 def watch(
+    client: Client,
     table: TableName,
     key: Annotated[str | None, typer.Argument(metavar="[KEY]", help="Only this key.")] = None,
     prefix: Annotated[str, typer.Option(help="Only keys that start with this.")] = "",
@@ -29,18 +31,14 @@ def watch(
         str | None, typer.Option(help="From after this revision, not from now.")
     ] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Stop after this many events.")] = None,
-    timeout: Timeout = DEFAULT_TIMEOUT,
-    url: Url = None,
-    directory: ClientDirectory = None,
 ) -> None:
     """Print changes as they happen, as one JSON object a line."""
-    with connect(url, directory, timeout) as client:
-        events = client.table(table).watch(prefix, key=key, after=parse_position(after))
-        for count, event in enumerate(events, 1):
-            print_json(to_json(event))
-            sys.stdout.buffer.flush()
-            if count == limit:
-                return
+    events = client.table(table).watch(prefix, key=key, after=parse_position(after))
+    for count, event in enumerate(events, 1):
+        print_json(to_json(event))
+        sys.stdout.buffer.flush()
+        if count == limit:
+            return
 
 
 def lock(

@@ -8,11 +8,10 @@ import typer
 
 from kvstore.api.json_values import from_json, to_json
 from kvstore.cli.exits import Exit, Failure
-from kvstore.cli.options import ClientDirectory, TableName, Timeout, Url, connect
+from kvstore.cli.options import TableName, with_client
 from kvstore.cli.output import print_json
-from kvstore_client import Entry, Invalid
+from kvstore_client import Client, Entry, Invalid
 from kvstore_client.arguments import ANY_REVISION
-from kvstore_client.client import DEFAULT_TIMEOUT
 from kvstore_client.limits import MAX_REQUEST_BYTES, request_too_large
 from kvstore_client.sessions import ReadLevel
 
@@ -34,7 +33,9 @@ _MEANT_AS_JSON = re.compile(
 _OPTION = re.compile(r"--?[A-Za-z]")
 
 
+@with_client
 def put(
+    client: Client,
     table: TableName,
     key: Key,
     value: Annotated[
@@ -51,27 +52,25 @@ def put(
     if_absent: Annotated[bool, typer.Option("--if-absent", help="Only if it is new.")] = False,
     if_exists: IfExists = False,
     idempotency_key: IdempotencyKey = None,
-    timeout: Timeout = DEFAULT_TIMEOUT,
-    url: Url = None,
-    directory: ClientDirectory = None,
 ) -> None:
     """Store a value and print its revision."""
     _refuse_unknown_options(key, value)
-    with connect(url, directory, timeout) as client:
-        revision = client.table(table).put(
-            key,
-            read_value(value, text, as_bytes),
-            ttl=ttl,
-            keep_ttl=keep_ttl,
-            if_revision=ANY_REVISION if if_revision is None else if_revision,
-            if_absent=if_absent,
-            if_exists=if_exists,
-            idempotency_key=idempotency_key,
-        )
+    revision = client.table(table).put(
+        key,
+        read_value(value, text, as_bytes),
+        ttl=ttl,
+        keep_ttl=keep_ttl,
+        if_revision=ANY_REVISION if if_revision is None else if_revision,
+        if_absent=if_absent,
+        if_exists=if_exists,
+        idempotency_key=idempotency_key,
+    )
     print(revision)
 
 
+@with_client
 def get(
+    client: Client,
     table: TableName,
     key: Key,
     raw: Annotated[
@@ -81,15 +80,11 @@ def get(
         bool, typer.Option("--json", help="Print the entry: key, value, revision and TTL.")
     ] = False,
     read: Read = None,
-    timeout: Timeout = DEFAULT_TIMEOUT,
-    url: Url = None,
-    directory: ClientDirectory = None,
 ) -> None:
     """Print a key's value as JSON. Exits 1 if there is none."""
     if raw and as_json:
         raise Invalid("choose one of --raw and --json")
-    with connect(url, directory, timeout) as client:
-        entry = client.table(table).entry(key, read=read)
+    entry = client.table(table).entry(key, read=read)
     if entry is None:
         raise Failure(f"{table} has no key {key!r}", Exit.FAILED)
     if raw and isinstance(entry.value, str | bytes):
@@ -98,27 +93,27 @@ def get(
         print_json(_entry_json(entry) if as_json else to_json(entry.value))
 
 
+@with_client
 def delete(
+    client: Client,
     table: TableName,
     key: Key,
     if_revision: IfRevision = None,
     if_exists: IfExists = False,
     idempotency_key: IdempotencyKey = None,
-    timeout: Timeout = DEFAULT_TIMEOUT,
-    url: Url = None,
-    directory: ClientDirectory = None,
 ) -> None:
     """Delete a key. A key that is absent already is no error."""
-    with connect(url, directory, timeout) as client:
-        client.table(table).delete(
-            key,
-            if_revision=ANY_REVISION if if_revision is None else if_revision,
-            if_exists=if_exists,
-            idempotency_key=idempotency_key,
-        )
+    client.table(table).delete(
+        key,
+        if_revision=ANY_REVISION if if_revision is None else if_revision,
+        if_exists=if_exists,
+        idempotency_key=idempotency_key,
+    )
 
 
+@with_client
 def incr(
+    client: Client,
     table: TableName,
     key: Key,
     by: Annotated[int, typer.Argument(metavar="BY", help="May be negative.")] = 1,
@@ -126,18 +121,16 @@ def incr(
     most: Annotated[int | None, typer.Option("--max", help="Refuse to go above this.")] = None,
     ttl: Ttl = None,
     idempotency_key: IdempotencyKey = None,
-    timeout: Timeout = DEFAULT_TIMEOUT,
-    url: Url = None,
-    directory: ClientDirectory = None,
 ) -> None:
     """Add to a counter that starts at 0, and print it."""
     _refuse_unknown_options(key)
-    with connect(url, directory, timeout) as client:
-        counters = client.table(table)
-        print(counters.incr(key, by, ttl=ttl, min=least, max=most, idempotency_key=idempotency_key))
+    counters = client.table(table)
+    print(counters.incr(key, by, ttl=ttl, min=least, max=most, idempotency_key=idempotency_key))
 
 
+@with_client
 def scan(
+    client: Client,
     table: TableName,
     prefix: Annotated[str, typer.Option(help="Only keys that start with this.")] = "",
     start: Annotated[str | None, typer.Option(help="From this key.")] = None,
@@ -146,16 +139,12 @@ def scan(
     limit: Annotated[int | None, typer.Option(help="At most this many entries.")] = None,
     reverse: Annotated[bool, typer.Option("--reverse", help="Last key first.")] = False,
     read: Read = None,
-    timeout: Timeout = DEFAULT_TIMEOUT,
-    url: Url = None,
-    directory: ClientDirectory = None,
 ) -> None:
     """Print entries in key order, as one JSON object a line."""
-    with connect(url, directory, timeout) as client:
-        for entry in client.table(table).scan(
-            prefix, start=start, end=end, after=after, limit=limit, reverse=reverse, read=read
-        ):
-            print_json(_entry_json(entry))
+    for entry in client.table(table).scan(
+        prefix, start=start, end=end, after=after, limit=limit, reverse=reverse, read=read
+    ):
+        print_json(_entry_json(entry))
 
 
 def _refuse_unknown_options(*arguments: str) -> None:

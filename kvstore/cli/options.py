@@ -1,12 +1,15 @@
 """The options that commands share, and how they lead to a cluster."""
 
+import inspect
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from kvstore_client import Client
+from kvstore_client.client import DEFAULT_TIMEOUT
 from kvstore_client.url import DEFAULT_DIRECTORY, local_cluster_url
 
 Directory = Annotated[Path, typer.Option("--dir", help="The local cluster's directory.")]
@@ -35,6 +38,26 @@ def connect(url: str | None, directory: Path | None, timeout: float) -> Client:
     if url is None:
         url = local_cluster_url(directory or DEFAULT_DIRECTORY)
     return Client(url, timeout=timeout)
+
+
+def with_client(function: Callable[..., None]) -> Callable[..., None]:
+    """A command of `function(client, ...)`, with the options that lead to a cluster."""
+
+    def run(
+        *,
+        timeout: Timeout = DEFAULT_TIMEOUT,
+        url: Url = None,
+        directory: ClientDirectory = None,
+        **arguments: Any,
+    ) -> None:
+        with connect(url, directory, timeout) as client:
+            function(client, **arguments)
+
+    _, *own = inspect.signature(function).parameters.values()
+    *shared, _ = inspect.signature(run).parameters.values()
+    run.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+    run.__doc__ = function.__doc__
+    return run
 
 
 def command_group(summary: str) -> typer.Typer:

@@ -1,6 +1,5 @@
 """`kvstore topic`. Messages come out as one JSON object a line, as they do over HTTP."""
 
-import inspect
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
@@ -12,10 +11,9 @@ from kvstore.api.http import json_messages
 from kvstore.api.json_values import to_json
 from kvstore.cli.exits import Failure
 from kvstore.cli.keys import IdempotencyKey, read_value
-from kvstore.cli.options import AsJson, ClientDirectory, Timeout, Url, command_group, connect
+from kvstore.cli.options import AsJson, command_group, with_client
 from kvstore.cli.output import print_json, print_table
 from kvstore_client import Client, Invalid
-from kvstore_client.client import DEFAULT_TIMEOUT
 from kvstore_client.messaging import GroupSettings
 from kvstore_client.messaging.halves import DEFAULT_CHECK_AFTER
 
@@ -33,22 +31,7 @@ Bytes = Annotated[bool, typer.Option("--bytes", help="Send it as bytes.")]
 
 
 def _command(function: Callable[..., None]) -> None:
-    """Registers `function(kv, ...)`, with the options that lead to a cluster in place of `kv`."""
-
-    def run(
-        *,
-        timeout: Timeout = DEFAULT_TIMEOUT,
-        url: Url = None,
-        directory: ClientDirectory = None,
-        **arguments: Any,
-    ) -> None:
-        with connect(url, directory, timeout) as client:
-            function(client, **arguments)
-
-    _, *own = inspect.signature(function).parameters.values()
-    *shared, _ = inspect.signature(run).parameters.values()
-    run.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
-    topic.command(function.__name__.rstrip("_"), help=function.__doc__)(run)
+    topic.command(function.__name__.rstrip("_"))(with_client(function))
 
 
 # Topics

@@ -7,10 +7,14 @@ from typing import Annotated, Any
 import typer
 
 from kvstore.api.json_values import to_json
-from kvstore.cli.options import AsJson, ClientDirectory, Timeout, Url, command_group, connect
+from kvstore.cli.options import (
+    AsJson,
+    command_group,
+    with_client,
+)
 from kvstore.cli.output import note, print_json, print_table, printable
+from kvstore_client import Client
 from kvstore_client.chains import ChainEvent, ChainInfo
-from kvstore_client.client import DEFAULT_TIMEOUT
 from kvstore_client.errors import WorkflowNotFound
 from kvstore_client.workflows import Only, WorkflowInfo
 
@@ -22,17 +26,15 @@ Note = Annotated[str, typer.Option("--note", help="Kept in the workflow's histor
 
 
 @workflow.command("list")
+@with_client
 def list_workflows(
+    client: Client,
     namespace: Annotated[str | None, typer.Argument(metavar="[NAMESPACE]")] = None,
     only: Annotated[Only, typer.Option(help="Which to list.")] = "all",
     as_json: AsJson = False,
-    timeout: Timeout = DEFAULT_TIMEOUT,
-    url: Url = None,
-    directory: ClientDirectory = None,
 ) -> None:
     """List the orchestrated workflows that the token reaches."""
-    with connect(url, directory, timeout) as client:
-        found = list(client.list_workflows(namespace, only=only))
+    found = list(client.list_workflows(namespace, only=only))
     if as_json:
         print_json(to_json([each._asdict() for each in found]))
     else:
@@ -41,23 +43,17 @@ def list_workflows(
 
 
 @workflow.command("show")
-def show(
-    name: Id,
-    as_json: AsJson = False,
-    timeout: Timeout = DEFAULT_TIMEOUT,
-    url: Url = None,
-    directory: ClientDirectory = None,
-) -> None:
+@with_client
+def show(client: Client, name: Id, as_json: AsJson = False) -> None:
     """Show a workflow's steps and history, or a choreographed saga's chain of events."""
     info: WorkflowInfo | ChainInfo
-    with connect(url, directory, timeout) as client:
+    try:
+        info = client.workflow(name).info()
+    except WorkflowNotFound as no_workflow:
         try:
-            info = client.workflow(name).info()
-        except WorkflowNotFound as no_workflow:
-            try:
-                info = client.chain(name)
-            except WorkflowNotFound:
-                raise no_workflow from None
+            info = client.chain(name)
+        except WorkflowNotFound:
+            raise no_workflow from None
     if as_json:
         print_json(to_json(info))
     elif isinstance(info, ChainInfo):
@@ -68,32 +64,18 @@ def show(
 
 
 @workflow.command("retry")
-def retry(
-    name: Id,
-    step: OneStep = None,
-    remark: Note = "",
-    timeout: Timeout = DEFAULT_TIMEOUT,
-    url: Url = None,
-    directory: ClientDirectory = None,
-) -> None:
+@with_client
+def retry(client: Client, name: Id, step: OneStep = None, remark: Note = "") -> None:
     """Send a stuck confirmation or compensation again."""
-    with connect(url, directory, timeout) as client:
-        client.workflow(name).retry(step, note=remark)
+    client.workflow(name).retry(step, note=remark)
     note(f"Retrying {name}.")
 
 
 @workflow.command("resolve")
-def resolve(
-    name: Id,
-    step: OneStep = None,
-    remark: Note = "",
-    timeout: Timeout = DEFAULT_TIMEOUT,
-    url: Url = None,
-    directory: ClientDirectory = None,
-) -> None:
+@with_client
+def resolve(client: Client, name: Id, step: OneStep = None, remark: Note = "") -> None:
     """Record that a stuck confirmation or compensation was done by hand, and go on."""
-    with connect(url, directory, timeout) as client:
-        client.workflow(name).resolve(step, note=remark)
+    client.workflow(name).resolve(step, note=remark)
     note(f"Resolved {name}.")
 
 
