@@ -33,6 +33,10 @@ class Record(Struct, array_like=True, gc=False, forbid_unknown_fields=True):
     """Stored and sent as an array, so new fields go last and have defaults."""
 
 
+class NoArguments(Record):
+    pass
+
+
 class Once(Record):
     """Names a batch of writes, so that it is applied once however often it arrives."""
 

@@ -155,7 +155,7 @@ class Desk:
 
     def on_applied(self, changes: dict[bytes, list[Change]]) -> None:
         self._watches.on_changes(changes)
-        self._workflows.on_finished(self._state.finished_workflows)
+        self._workflows.on_settled(self._state.settled_workflows)
         self.transactions.limit_old_rows()
         if self._state.readied:
             self._consumers.wake(self._state.readied)

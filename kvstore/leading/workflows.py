@@ -34,7 +34,7 @@ class WorkflowWaiters:
         ticks = math.ceil(operation.wait_ms / 1000 / TICK_SECONDS)
         self._by_tick[self._ticks + ticks].append((key, done))
 
-    def on_finished(self, keys: list[bytes]) -> None:
+    def on_settled(self, keys: list[bytes]) -> None:
         for key in keys:
             for done in self._by_key.pop(key, ()):
                 done(self._outcome(key))

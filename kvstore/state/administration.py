@@ -4,20 +4,17 @@ from typing import Annotated, Any
 
 from msgspec import Meta, structs
 
-from kvstore.protocol import Name, Record
+from kvstore.protocol import Name, NoArguments, Record
 from kvstore.state import keys
 from kvstore.state.catalog import Catalog, Namespace, Table
 from kvstore.state.core import Call
 from kvstore.state.topics import managing, rows
+from kvstore.state.workflows import progress
 from kvstore.state.workflows import rows as workflows
 from kvstore_client.errors import AlreadyExists, Conflict, Invalid, TooLarge
 from kvstore_client.limits import check_namespace_name, check_table_name
 
 _MOST_READERS = 1000
-
-
-class NoArguments(Record):
-    pass
 
 
 class IssueToken(Record):
@@ -94,6 +91,7 @@ def drop_namespace(call: Call, operation: DropNamespace) -> None:
         raise Conflict(
             f"the namespace {namespace.name!r} still has {owned}; drop them first, or use force"
         )
+    progress.abandon_unfinished(call.state, namespace.id)
     managing.forget_namespace(call.state, namespace)
     for kind in (keys.GLOBAL, keys.WORKFLOW, keys.UNFINISHED_WORKFLOW):
         call.state.store.drop_range(keys.of_owner(kind, namespace.id))

@@ -18,6 +18,8 @@ from kvstore.state.catalog import Caller, Catalog, Table
 from kvstore.state.locks import Locks
 from kvstore.state.records import Records
 from kvstore.storage.store import Store
+from kvstore_client import limits
+from kvstore_client.errors import Throttled
 from kvstore_client.wire import LEASED, ROW_HEADER
 
 Change = tuple[bytes, bytes, int]
@@ -26,6 +28,8 @@ GroupId = tuple[int, int]
 """A topic's id, and that of one of its groups."""
 OnTimer = Callable[["State", bytes, int], int]
 """Given a timer's key and time. Returns how many rows' worth of further work it did."""
+
+MOST_REWRITTEN_BYTES = 32 * limits.MIB
 
 _DATA = keys.DATA[0]
 _MOST_EXPIRIES_PER_ENTRY = 1000
@@ -39,7 +43,8 @@ class Answer(NamedTuple):
     topic_id: int
     message_id: int
     kind: Literal["done", "refused", "dead"]
-    attempt: int
+    held_before: bool
+    """Whether a service had the command before the delivery that this answers."""
     value: bytes = b""
     error: str = ""
 
@@ -64,7 +69,8 @@ class State:
         """How much the current entry has stored that it did not itself carry."""
         self.answers: list[Answer] = []
         """For the coordinator, which takes them after each command."""
-        self.finished_workflows: list[bytes] = []
+        self.settled_workflows: list[bytes] = []
+        """Those that the current entry has finished, or left in need of attention."""
         self.before_change: Callable[[bytes, int], None] | None = None
         """Told each key and revision while the old row can still be read. It only looks."""
         self.load(store)
@@ -89,6 +95,12 @@ class State:
     def deadline(self, ttl_ms: int) -> int:
         # The entry's time is rounded down, and a deadline must not come early.
         return self.position.time_ms + ttl_ms + 1 if ttl_ms else 0
+
+    def allow_rewriting(self, size_bytes: int) -> None:
+        if self.rewritten_bytes + size_bytes > MOST_REWRITTEN_BYTES:
+            limit = limits.size_text(MOST_REWRITTEN_BYTES)
+            raise Throttled(f"at most {limit} of stored values can be rewritten at once; try again")
+        self.rewritten_bytes += size_bytes
 
     def write(self, key: bytes, value: bytes | None, revision: int, deadline_ms: int = 0) -> None:
         """Every change to a row goes through here. None deletes."""
@@ -155,6 +167,8 @@ class State:
                 self.end_lease(keys.number_in(key))
             elif key[:1] in timers:
                 budget -= 1 + timers[key[:1]](self, key, deadline_ms)
+                if self.rewritten_bytes > MOST_REWRITTEN_BYTES:
+                    budget = 0
             else:
                 self._delete_if_due(key, deadline_ms, self.new_revision())
                 budget -= 1

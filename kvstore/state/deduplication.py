@@ -9,9 +9,8 @@ from collections.abc import Callable
 import msgspec
 from msgspec import Raw
 
-from kvstore.protocol import Once, Outcome, Record, encode
+from kvstore.protocol import NoArguments, Once, Outcome, Record, encode
 from kvstore.state import keys
-from kvstore.state.administration import NoArguments
 from kvstore.state.core import Call, State, deadline_of
 from kvstore_client import limits, wire
 from kvstore_client.errors import Invalid

@@ -53,11 +53,11 @@ TABLE_HANDLERS = {
 CLUSTER_HANDLERS = {
     run.__name__: _single(operation, run, writes=writes)
     for operation, run, writes in (
-        (administration.NoArguments, deduplication.open_session, True),
+        (protocol.NoArguments, deduplication.open_session, True),
         (administration.IssueToken, administration.create_namespace, True),
         (administration.IssueToken, administration.rotate_token, True),
         (administration.DropNamespace, administration.drop_namespace, True),
-        (administration.NoArguments, administration.list_namespaces, False),
+        (protocol.NoArguments, administration.list_namespaces, False),
         (administration.CreateTable, administration.create_table, True),
         (administration.NamedTable, administration.drop_table, True),
         (administration.Grant, administration.grant, True),
@@ -109,7 +109,7 @@ _decode_commands = msgspec.msgpack.Decoder(list[Command]).decode
 def apply(state: State, index: int, term: int, time_ms: int, commands: bytes) -> list[Outcome]:
     position = state.position
     position.index, position.term, position.time_ms = index, term, time_ms
-    state.changes, state.readied, state.finished_workflows = [], {}, []
+    state.changes, state.readied, state.settled_workflows = [], {}, []
     state.rewritten_bytes = 0
     state.records.begin_entry()
     state.expire(_TIMERS)

@@ -6,10 +6,9 @@ from kvstore.protocol import Delete, Incr, Put, PutMany, Scan, Touch, encode
 from kvstore.state import reading
 from kvstore.state.core import Call, deadline_of
 from kvstore_client import limits, wire
-from kvstore_client.errors import ConditionFailed, Invalid, Throttled
+from kvstore_client.errors import ConditionFailed, Invalid
 from kvstore_client.wire import ROW_HEADER, ROW_HEADER_BYTES
 
-_MOST_REWRITTEN_BYTES = 32 * limits.MIB
 _decode_integer = msgspec.msgpack.Decoder(int).decode
 
 
@@ -72,10 +71,7 @@ def touch(call: Call, operation: Touch) -> int | None:
     row = state.store.get(key)
     if row is None:
         return None
-    if state.rewritten_bytes + len(row) > _MOST_REWRITTEN_BYTES:
-        limit = limits.size_text(_MOST_REWRITTEN_BYTES)
-        raise Throttled(f"at most {limit} of values can be touched at once; try again")
-    state.rewritten_bytes += len(row)
+    state.allow_rewriting(len(row))
     revision = state.new_revision()
     state.write(key, row[ROW_HEADER_BYTES:], revision, state.deadline(operation.ttl_ms))
     return revision

@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
-from kvstore_client import Invalid
+from kvstore_client import Invalid, Throttled
 from kvstore_client.messaging import AlreadyDecided
-from tests.messages.helpers import drain, eventually, listed, open_topic
+from tests.messages.helpers import drain, eventually, listed, open_topic, service
 from tests.simulator.story import told
 
 
@@ -61,3 +61,35 @@ async def test_a_slow_commit_ends_the_checks_and_one_failing_check_stops_no_othe
     assert asked == ["slow", "fine", "slow"]
     assert await drain(group) == ["fine", "slow"]
     assert await listed(producer.undecided()) == []
+
+
+@told
+async def test_a_half_reserves_room_until_it_is_decided_or_its_grant_ends(story):
+    await story.admin.create_topic("app.small", max_messages=2)
+    topic = story.admin.topic("app.small")
+    guest = await service(story, "guest")
+    await topic.grant("guest", publish=True)
+    producer = guest.producer("guest.p")
+    for name in ("a", "b"):
+        await producer.prepare("app.small", name, id=name)
+    for call in (producer.prepare("app.small", "c", id="c"), topic.publish("d")):
+        with pytest.raises(Throttled):
+            await call
+    await producer.rollback("a")
+    await topic.publish("d")
+    with pytest.raises(Throttled):
+        await topic.publish("e")
+    await story.admin.drop_namespace("guest", force=True)
+    await topic.publish("e")
+
+
+@told
+async def test_committing_many_large_halves_at_once_is_throttled_and_loses_none(story):
+    topic, _ = await open_topic(story, "g")
+    producer, names = story.admin.producer("app.p"), [str(number) for number in range(40)]
+    for name in names:
+        await producer.prepare(topic, bytes(1_000_000), id=name, check_after=600)
+    outcomes = await asyncio.gather(*map(producer.commit, names), return_exceptions=True)
+    assert [type(each) for each in outcomes] == [int] * 33 + [Throttled] * 7
+    await asyncio.gather(*map(producer.commit, names))
+    assert (await topic.info()).messages == 40

@@ -74,6 +74,7 @@ def take(call: Call, operation: Take) -> Taken:
     ids = queues.pop(state, topic, group, operation.most, _TAKEN_BYTES)
     if topic.internal:  # those that were decided or withdrawn while they queued
         ids = [each for each in ids if rows.progress_of(state, topic, each)]
+        queues.skip_withdrawn(state, topic, group)
     for message_id in ids if topic.holds_steps else ():
         flow.mark_taken(state, topic, message_id)
     claim_id = 0

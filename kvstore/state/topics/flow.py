@@ -9,6 +9,8 @@ from kvstore_client.errors import Throttled
 
 
 def require_room(topic: Topic, count: int = 1, size_bytes: int = 0) -> None:
+    for reserved_count, reserved_bytes in topic.reserved.values():
+        count, size_bytes = count + reserved_count, size_bytes + reserved_bytes
     if topic.count + count > topic.max_messages or topic.size_bytes + size_bytes >= topic.max_bytes:
         raise Throttled(
             f"the topic {topic.name!r} is full: it holds at most {topic.max_messages} unfinished "
@@ -72,9 +74,7 @@ def fail(
         group.dead += 1
         if topic.holds_steps:
             subject = subject_of(state, topic, message_id)
-            state.answers.append(
-                Answer(subject, topic.id, message_id, "dead", failures, error=error)
-            )
+            state.answers.append(Answer(subject, topic.id, message_id, "dead", True, error=error))
     else:
         gap_ms = gap_ms or group.schedule.gap_ms(failures, key)
         _wake_at(state, topic, group, message_id, state.deadline(gap_ms))
@@ -87,7 +87,7 @@ def subject_of(state: State, topic: Topic, message_id: int) -> bytes:
 def mark_taken(state: State, topic: Topic, message_id: int) -> None:
     progress = rows.progress_of(state, topic, message_id)
     assert progress is not None
-    progress.taken = True
+    progress.takes += 1
     _save(state, topic, message_id, progress)
 
 
@@ -116,6 +116,14 @@ def finish(state: State, topic: Topic, group: Group, message_id: int) -> None:
     if progress.next_with_key:
         offer_by_id(state, topic, group, progress.next_with_key)
     strike_off(state, topic, group.id, message_id, progress)
+
+
+def withdraw(state: State, topic: Topic, message_id: int) -> None:
+    """Of an internal topic, wherever the message is."""
+    (group,) = topic.groups.values()
+    unbury(state, topic, group, message_id)
+    finish(state, topic, group, message_id)
+    queues.skip_withdrawn(state, topic, group)
 
 
 def strike_off(

@@ -54,11 +54,13 @@ def prepare_half(call: Call, operation: Prepare) -> None:
         f" {name}": text for name, text in message.headers.items()
     }
     message_id = flow.append(state, own, call.caller.id, body, operation.check_after_ms)
-    state.store.put(key, encode(Half("undecided", message_id, target.id, message.delay_ms)))
+    half = Half("undecided", message_id, target.id, message.delay_ms, message.size_bytes)
+    state.store.put(key, encode(half))
+    _reserve(state, own, half, +1)
 
 
 def decide_half(call: Call, operation: Decide) -> int | None:
-    """The message's id, if it is committed. Room was checked when it was prepared."""
+    """The message's id, if it is committed. Room was reserved when it was prepared."""
     state, own = call.state, _own_topic(call, operation.producer)
     key, half = _find(state, own, operation.id)
     decided = Half("committed" if operation.commit else "rolled_back")
@@ -70,17 +72,27 @@ def decide_half(call: Call, operation: Decide) -> int | None:
         if half is None:
             raise NotFound(f"no half message {operation.id!r} has been prepared")
         target = access.reach_again_to_publish(state, call.caller, half.target_id)
+        state.allow_rewriting(half.size_bytes)
         body = rows.decode_body(rows.body_of(state, own, half.message_id))
         body.headers = {name[1:]: text for name, text in body.headers.items() if name[0] == " "}
         body.published_ms = state.position.time_ms
         decided.message_id = chains.append(state, call.caller, target, body, half.delay_ms)
     if half is not None:  # without one, the decision still bars a prepare that comes late
-        (group,) = own.groups.values()
-        flow.unbury(state, own, group, half.message_id)
-        flow.finish(state, own, group, half.message_id)
+        flow.withdraw(state, own, half.message_id)
+        _reserve(state, own, half, -1)
     state.store.put(key, encode(decided))
     state.set_timer(key, state.deadline(DECISION_KEPT_MS))
     return decided.message_id or None
+
+
+def _reserve(state: State, own: Topic, half: Half, change: int) -> None:
+    """The target may have gone, or have cancelled the reservation along with the grant."""
+    if target := rows.topic_by_id(state, half.target_id):
+        namespace = own.name.partition(".")[0]
+        count, size_bytes = target.reserved.pop(namespace, (0, 0))
+        if count + change > 0:
+            size_bytes = max(0, size_bytes + change * half.size_bytes)
+            target.reserved[namespace] = (count + change, size_bytes)
 
 
 def _own_topic(call: Call, producer: str) -> Topic:

@@ -260,5 +260,7 @@ def _configure(group: Group, settings: Subscribe) -> None:
 
 
 def _set_rights(topic: Topic, name: str, subscribes: bool, publishes: bool) -> None:
+    if not publishes:
+        topic.reserved.pop(name, None)
     for names, allowed in ((topic.subscribers, subscribes), (topic.publishers, publishes)):
         names[:] = sorted({*names, name} if allowed else {*names} - {name})

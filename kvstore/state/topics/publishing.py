@@ -111,17 +111,16 @@ def reply(call: Call, step: Reply) -> None:
 
 
 def _answer(state: State, held: Held, step: Reply) -> Answer:
-    topic, group, message_id = held.topic, held.group, held.message_id
+    topic, message_id = held.topic, held.message_id
     if not topic.holds_steps:
         raise Invalid("only a command of a workflow takes a reply")
     progress = rows.progress_of(state, topic, message_id)
     if progress is None:
         raise DeliveryExpired("the coordinator has given up on this command")
     command = (flow.subject_of(state, topic, message_id), topic.id, message_id)
-    attempt = progress.groups[group.id] + 1
     if step.error is None:
-        return Answer(*command, "done", attempt, step.value)
-    return Answer(*command, "refused", attempt, error=step.error)
+        return Answer(*command, "done", progress.takes > 1, step.value)
+    return Answer(*command, "refused", progress.takes > 1, error=step.error)
 
 
 def require_room_for_changes(state: State, table: Table) -> None:

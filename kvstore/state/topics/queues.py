@@ -6,6 +6,7 @@ from kvstore.state.topics import rows
 from kvstore.state.topics.rows import QUEUE, Group, Queue, Queued, Topic
 
 _CHUNK_LENGTH = 128
+_SKIPPED_AT_ONCE = 1000
 
 
 def push(state: State, topic: Topic, group: Group, message: Queued) -> None:
@@ -33,6 +34,20 @@ def pop(state: State, topic: Topic, group: Group, most: int, budget_bytes: int) 
         budget_bytes -= size_bytes
     group.ready -= len(taken)
     return taken
+
+
+def skip_withdrawn(state: State, topic: Topic, group: Group) -> None:
+    """A message that is withdrawn while it queues can leave only by the front."""
+    if not group.ready:
+        return
+    queue = _queue_of(state, topic, group)
+    for _ in range(min(group.ready, _SKIPPED_AT_ONCE)):
+        if not queue.front:
+            _refill_front(state, topic, group, queue)
+        if state.store.get(rows.message_key(topic, rows.PROGRESS, queue.front[-1][0])):
+            return
+        queue.front.pop()
+        group.ready -= 1
 
 
 def _refill_front(state: State, topic: Topic, group: Group, queue: Queue) -> None:

@@ -84,6 +84,8 @@ class Topic(Record):
     subscribers: list[str] = []
     publishers: list[str] = []
     holds_steps: bool = False
+    reserved: dict[str, tuple[int, int]] = {}
+    """The count and size of each namespace's undecided half messages that are bound for it."""
 
     @property
     def internal(self) -> bool:
@@ -114,8 +116,8 @@ class Progress(Record):
     body: bytes
     """If it is small, so that a message is one row."""
     next_with_key: int = 0
-    taken: bool = False
-    """Whether a consumer has ever had it. Kept only for the coordinator's commands."""
+    takes: int = 0
+    """How often a consumer has had it. Kept only for the coordinator's commands."""
 
 
 class Queue(Record):
@@ -143,6 +145,7 @@ class Half(Record):
     """While undecided, in the producer's own topic. Once committed, in the target."""
     target_id: int = 0
     delay_ms: int = 0
+    size_bytes: int = 0
 
 
 decode_body = msgspec.msgpack.Decoder(Body).decode

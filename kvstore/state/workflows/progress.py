@@ -1,7 +1,8 @@
 """A workflow's moves: sending commands, taking their answers, deciding, and giving up on one."""
 
 from kvstore.protocol import encode
-from kvstore.state.core import Answer, State
+from kvstore.state import keys
+from kvstore.state.core import MOST_REWRITTEN_BYTES, Answer, State
 from kvstore.state.topics import access, flow
 from kvstore.state.topics import rows as topic_rows
 from kvstore.state.topics.rows import Body
@@ -28,8 +29,7 @@ def on_answer(state: State, answer: Answer) -> None:
         workflow.note(state, step, "succeeded")
     else:
         # An earlier attempt may have acted outside the store before this one refused.
-        may_have_run = answer.kind == "dead" or answer.attempt > 1
-        _fail_action(state, workflow, step, answer.error, may_have_run)
+        _fail_action(state, workflow, step, answer.error, answer.held_before)
     advance(state, key, workflow)
 
 
@@ -57,14 +57,17 @@ def on_timer(state: State, key: bytes, timer_ms: int) -> int:
 
 def advance(state: State, key: bytes, workflow: Workflow) -> None:
     """Does whatever has become due, and saves."""
+    deadlines_ms = []
     if workflow.gid:
         branches.advance(state, key, workflow)
+    elif state.rewritten_bytes > MOST_REWRITTEN_BYTES:  # a tiny reply can set off many commands
+        deadlines_ms.append(state.position.time_ms + 1)
     else:
         if workflow.decision == "undecided":
             _run_actions(state, key, workflow)
         if workflow.decision != "undecided" and not workflow.finished_ms:
             _run_endings(state, key, workflow)
-    deadlines_ms = [step.deadline_ms for step in workflow.steps if step.deadline_ms]
+    deadlines_ms += [step.deadline_ms for step in workflow.steps if step.deadline_ms]
     deadlines_ms += [workflow.deadline_ms] if workflow.deadline_ms else []
     due_ms = (
         workflow.finished_ms + KEPT_MS if workflow.finished_ms else min(deadlines_ms, default=0)
@@ -83,10 +86,16 @@ def withdraw(state: State, step: Step) -> bool:
     progress = None if topic is None else topic_rows.progress_of(state, topic, message_id)
     if topic is None or progress is None:
         return message_id != 0
-    (group,) = topic.groups.values()
-    flow.unbury(state, topic, group, message_id)
-    flow.finish(state, topic, group, message_id)
-    return progress.taken
+    flow.withdraw(state, topic, message_id)
+    return progress.takes > 0
+
+
+def abandon_unfinished(state: State, namespace_id: int) -> None:
+    """Takes back their commands, since nothing would be left to compensate them."""
+    for key, _ in state.store.scan(*keys.of_owner(keys.UNFINISHED_WORKFLOW, namespace_id)):
+        workflow = rows.load(state, keys.WORKFLOW + key[1:])
+        for step in workflow.steps if workflow else ():
+            withdraw(state, step)
 
 
 def _run_actions(state: State, key: bytes, workflow: Workflow) -> None:
@@ -135,6 +144,7 @@ def _send(state: State, key: bytes, workflow: Workflow, step: Step, phase: Phase
     body = Body(
         encode((workflow.input, step.argument, results)), key, headers, state.position.time_ms
     )
+    state.rewritten_bytes += len(body.value)
     step.message_id = flow.append(state, topic, 0, body)
     step.deadline_ms = state.deadline(step.timeout_ms)
     workflow.note(state, step, f"{phase} sent")

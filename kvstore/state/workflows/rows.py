@@ -93,7 +93,6 @@ def index_key(namespace_id: int, kind: bytes, gid: str = "") -> bytes:
 def finish(state: State, key: bytes, workflow: Workflow) -> None:
     workflow.finished_ms = state.position.time_ms
     state.store.delete(unfinished_key(key))
-    state.finished_workflows.append(key)
 
 
 def load(state: State, key: bytes) -> Workflow | None:
@@ -105,4 +104,8 @@ def load(state: State, key: bytes) -> Workflow | None:
 
 
 def save(state: State, key: bytes, workflow: Workflow) -> None:
-    state.store.put(key, encode(workflow))
+    row = encode(workflow)
+    state.store.put(key, row)
+    state.rewritten_bytes += len(row)
+    if workflow.finished_ms or workflow.status == "needs_attention":
+        state.settled_workflows.append(key)

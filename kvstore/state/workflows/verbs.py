@@ -153,12 +153,17 @@ def describe(workflow: Workflow) -> dict[str, Any]:
 
 
 def _exposed(call: Call, namespace: str, handler: str) -> Topic:
-    """One that is hidden looks just like one that does not exist."""
-    topic = topic_rows.topic_named(call.state, handler + limits.STEPS_SUFFIX)
-    if topic is None or not access.has_right(topic, namespace, "publish"):
+    topic = _topic_of(call, namespace, handler)
+    if topic is None:
         raise NotFound(f"no step {handler!r} is exposed to the namespace {namespace!r}")
     flow.require_room(topic, 1)
     return topic
+
+
+def _topic_of(call: Call, namespace: str, handler: str) -> Topic | None:
+    """A step that is hidden looks just like one that does not exist."""
+    topic = topic_rows.topic_named(call.state, handler + limits.STEPS_SUFFIX)
+    return topic if topic and access.has_right(topic, namespace, "publish") else None
 
 
 def _attend(call: Call, operation: Attend, ending: Literal["none", "resolved"], what: str) -> None:
@@ -174,6 +179,8 @@ def _attend(call: Call, operation: Attend, ending: Literal["none", "resolved"], 
         )
     for step in stuck:
         progress.withdraw(call.state, step)
+        if topic := _topic_of(call, workflow.namespace, step.handler):
+            step.topic_id = topic.id  # it may have been removed and exposed again
         step.ending = ending
         workflow.note(call.state, step, f"{what}: {operation.note}" if operation.note else what)
     progress.advance(call.state, key, workflow)
