@@ -83,7 +83,7 @@ class AsyncTable(MergingTable[T]):
     async def get_many(
         self, keys: Iterable[str], *, read: ReadLevel | None = None, timeout: float | None = None
     ) -> dict[str, T]:
-        """The values of those keys that exist, all as of one moment."""
+        """The values of those keys that exist. A strong table gives them as of one moment."""
         names, rows = await self._rows(self._read_route("get_many", read, timeout), keys)
         return {
             key: self._decode(row[ROW_HEADER_BYTES:])

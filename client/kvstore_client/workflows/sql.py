@@ -6,7 +6,6 @@ A compensation first claims the action's row. If it gets it, the action never ha
 never can.
 """
 
-import asyncio
 import inspect
 import time
 from collections.abc import Callable, Iterator
@@ -41,6 +40,8 @@ class _SqlBarrier:
 
     def run(self, command: Command, function: Callable[..., Any] | None) -> Any:
         """Calls `function(command, cursor)`, on a thread if an event loop is running here."""
+        import asyncio  # not at the top, where it would slow every blocking client's start
+
         try:
             asyncio.get_running_loop()
         except RuntimeError:

@@ -43,19 +43,23 @@ def test_only_the_probes_answer_without_a_token(follower):
 def test_a_token_learns_nothing_of_other_namespaces(web, admin, namespace, table):
     admin.create_namespace("private")
     admin.create_table("private.ledger")
+    admin.create_topic("private.ledger")
     bodies = {"put": 1, "get_many": {"keys": ["k"]}, "put_many": {"values": {"k": 1}}}
     bodies |= {name: {"members": [1]} for name in ("add", "discard")}
     bodies |= {"resolve": {"value": 1, "replaces": []}}
+    bodies |= {"publish": {"value": 1}, "start_capture": {"topic": "private.ledger"}}
+    bodies |= {"allow_endpoints": {"bases": []}, "drop_dead_letters": {"ids": [1]}}
 
     def ask(route, space):
-        path = route.path.format(table=f"{space}.ledger", namespace=space, key="k", reader="other")
+        name = f"{space}.ledger"
+        path = route.path.format(table=name, topic=name, namespace=space, key="k", group="g")
         query = "?ttl=1" if route.handler.__name__ == "touch" else ""
         return web(route.method, path + query, bodies.get(route.handler.__name__))
 
-    named = [route for route in ROUTES if {"table", "namespace"} & set(route.parameters)]
+    named = [route for route in ROUTES if {"table", "topic", "namespace"} & set(route.parameters)]
     for route in filter(lambda route: "id" not in route.parameters, named):
         existing, absent = ask(route, "private"), ask(route, "absent")
-        assert existing.problem == FORBIDDEN and existing.body == absent.body
+        assert existing.problem == FORBIDDEN and existing.body == absent.body, route.path
     assert web("POST", "/v1/tables", {"name": "private.new"}).problem == FORBIDDEN
     assert web("POST", "/v1/namespaces", {"name": "private"}).problem == FORBIDDEN
     assert web("GET", "/v1/tables?namespace=private").problem == FORBIDDEN
