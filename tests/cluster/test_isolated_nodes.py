@@ -24,10 +24,11 @@ def test_a_node_restarted_alone_serves_its_eventual_tables(make_cluster):
 
 
 def test_a_peer_with_the_wrong_secret_is_refused(make_cluster):
-    cluster = make_cluster(start=False)
+    cluster = make_cluster()
+    cluster.kill("n3")
     path = cluster.directory / "n3.toml"
-    path.write_text(tomli_w.dumps(tomllib.loads(path.read_text()) | {"cluster_secret": "x" * 16}))
-    cluster.start("n1", "n2")
+    settings = {"cluster_secret": "x" * 16, "data": str(cluster.directory / "outsider")}
+    path.write_text(tomli_w.dumps(tomllib.loads(path.read_text()) | settings))
     create_tables(cluster)
     cluster.start("n3", wait_for_leader=False)
     for node in cluster.ids:

@@ -141,7 +141,8 @@ def test_values_of_any_shape_are_judged_or_refused_by_every_model():
         [[f, key, value]] for f in ("r", "w", "append") for key, value in ((1, [1]), ([], {}))
     ]
     functions = ["write", "cas", "get", "put", "add", "txn", "acquire", "delete", None]
-    for _ in range(300):
+    functions += ["publish", "deliver", "place"]
+    for _ in range(400):
         events, pair = [], ["read", rng.choice(functions)]
         for process in range(2):
             f, key = rng.choice(pair), rng.choice([None, None, [1]])

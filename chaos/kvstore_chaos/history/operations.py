@@ -44,6 +44,13 @@ class Operation(msgspec.Struct, gc=False):
         value = self.value if self.result is None else self.result
         return f if value is None else f"{f} {show(value, 120)}"
 
+    def shaped(self, value: Any, shape: Any) -> Any:
+        """One of its own values as that type, or else a `HistoryError`."""
+        try:
+            return msgspec.convert(value, shape)
+        except msgspec.ValidationError as error:
+            raise self.malformed(f"a malformed {self.f}: {error}") from None
+
     def __str__(self) -> str:
         return f"process {printable(str(self.process))}'s {self.describe()}"
 

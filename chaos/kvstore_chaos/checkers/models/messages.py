@@ -13,6 +13,8 @@ from kvstore_chaos.checkers.limits import Limits
 from kvstore_chaos.checkers.verdict import Verdict, Violation, first_of_each
 from kvstore_chaos.history import History, Operation
 
+_Value = int | str
+
 
 def check_messages(history: History, limits: Limits) -> Verdict:
     sent: dict[object, dict[object, Operation]] = {}
@@ -20,6 +22,8 @@ def check_messages(history: History, limits: Limits) -> Verdict:
     promised: dict[object, list[object]] = {}
     deliveries = []
     for operation in limits.watch(history.operations):
+        if operation.f in ("publish", "owe", "deliver"):
+            operation.shaped(operation.value, _Value)
         if operation.f == "publish":
             sent.setdefault(operation.key, {})[operation.value] = operation
         elif operation.f == "owe":
@@ -27,6 +31,7 @@ def check_messages(history: History, limits: Limits) -> Verdict:
         elif operation.f == "deliver":
             deliveries.append(operation)
         elif operation.f == "read" and operation.outcome == "ok":
+            operation.shaped(operation.result, dict[str, list[_Value]])
             reads[operation.key] = operation
     if not reads or sent.keys() - reads.keys():
         return Verdict("unknown", "The effects were not all read.")

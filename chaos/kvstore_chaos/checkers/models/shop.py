@@ -12,11 +12,25 @@ an amount. `outcome` is what a client was told of an order. The last `read` give
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypedDict
 
 from kvstore_chaos.checkers.limits import Limits
 from kvstore_chaos.checkers.verdict import Verdict, Violation, first_of_each
 from kvstore_chaos.history import History, Operation
+
+
+class _Order(TypedDict):
+    way: str
+    needs: dict[str, tuple[str, int]]
+
+
+class _Final(TypedDict):
+    orders: dict[str, str]
+    opening: dict[str, dict[str, int]]
+    ledgers: dict[str, dict[str, int]]
+    couriers: dict[str, bool]
+    unfinished: list[Any]
+    traced: list[str]
 
 
 def check_shop(history: History, limits: Limits) -> Verdict:
@@ -24,6 +38,7 @@ def check_shop(history: History, limits: Limits) -> Verdict:
     if not reads:
         return Verdict("unknown", "The ledgers were not read at the end.")
     read = reads[-1]
+    read.shaped(read.result, _Final)
     states, traced = read.result["orders"], frozenset(read.result["traced"])
     violations = list(_check_totals(read))
     for name in read.result["unfinished"]:
@@ -42,7 +57,7 @@ def check_shop(history: History, limits: Limits) -> Verdict:
 
 def _check_totals(read: Operation) -> Iterator[Violation]:
     for service, ledger in read.result["ledgers"].items():
-        opening = read.result["opening"][service]
+        opening = read.result["opening"].get(service, {})
         before, after = sum(opening.values()), sum(ledger.values())
         if before != after:
             message = f"the {service} ledger began with {before} in all, and ended with {after}."
@@ -52,7 +67,8 @@ def _check_totals(read: Operation) -> Iterator[Violation]:
 
 
 def _check_order(place: Operation, read: Operation, traced: bool) -> Iterator[Violation]:
-    final: dict[str, Any] = read.result
+    final: _Final = read.result
+    place.shaped(place.value, _Order)
     order, way, state = place.key, place.value["way"], final["orders"].get(place.key)
 
     def found(name: str, what: str) -> Violation:
@@ -67,7 +83,7 @@ def _check_order(place: Operation, read: Operation, traced: bool) -> Iterator[Vi
     if place.outcome == "ok" and not (state if way == "transaction" else traced):
         yield found("lost-order", "and the store has no whole record of it")
     for service, (_, amount) in place.value["needs"].items():
-        ledger = final["ledgers"][service]
+        ledger = final["ledgers"].get(service, {})
         used, held = ledger.get(f"used/{order}", 0), ledger.get(f"held/{order}", 0)
         if (used, held) != (amount if state == "complete" else 0, 0):
             yield found("half-done", f"but {service} used {used} and holds {held} of {amount}")

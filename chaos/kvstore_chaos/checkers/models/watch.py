@@ -8,7 +8,6 @@ completes with its `revision` if it changed anything. A `poll` returns its `pref
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Any
 
 import msgspec
 
@@ -40,7 +39,7 @@ class _Writes:
         self._by_value = {
             value: write
             for write in writes
-            for value in _shaped(write, write.value, Changes).values()
+            for value in write.shaped(write.value, Changes).values()
         }
         known = [write for write in writes if isinstance(write.revision, int)]
         self._by_revision = {write.revision: write for write in known}
@@ -49,7 +48,7 @@ class _Writes:
         self._seen_at: dict[int, int] = {}
 
     def judge(self, operation: Operation) -> Iterator[Violation]:
-        poll: _Poll = _shaped(operation, operation.result, _Poll)
+        poll: _Poll = operation.shaped(operation.result, _Poll)
         groups = [
             (revision, [(key, value) for _, key, value in events])
             for revision, events in groupby(poll.events, lambda event: event[0])
@@ -84,10 +83,3 @@ class _Writes:
 
 def _under(prefix: str, write: Operation) -> list[tuple[str, int | None]]:
     return sorted(pair for pair in write.value.items() if pair[0].startswith(prefix))
-
-
-def _shaped(operation: Operation, value: Any, shape: Any) -> Any:
-    try:
-        return msgspec.convert(value, shape)
-    except msgspec.ValidationError as error:
-        raise operation.malformed(f"a malformed {operation.f}: {error}") from None
