@@ -15,6 +15,7 @@ from kvstore_chaos.checkers.models.grow_set import check_set
 from kvstore_chaos.checkers.models.kv import KeyValue
 from kvstore_chaos.checkers.models.lock import check_lock
 from kvstore_chaos.checkers.models.mergeable import check_mergeable
+from kvstore_chaos.checkers.models.messages import check_messages
 from kvstore_chaos.checkers.models.multi_register import MultiRegister
 from kvstore_chaos.checkers.models.mutex import Mutex
 from kvstore_chaos.checkers.models.register import Register
@@ -43,6 +44,7 @@ MODELS: dict[str, Checker] = {
     "expiry": check_expiry,
     "lock": check_lock,
     "watch": check_watch,
+    "messages": check_messages,
     "shop": check_shop,
     "eventual": check_eventual,
     "mergeable": check_mergeable,

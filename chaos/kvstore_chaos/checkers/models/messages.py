@@ -22,6 +22,7 @@ def check_messages(history: History, limits: Limits) -> Verdict:
     promised: dict[object, list[object]] = {}
     deliveries = []
     for operation in limits.watch(history.operations):
+        operation.shaped(operation.key, _Value | None)
         if operation.f in ("publish", "owe", "deliver"):
             operation.shaped(operation.value, _Value)
         if operation.f == "publish":

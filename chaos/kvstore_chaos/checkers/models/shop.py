@@ -44,6 +44,7 @@ def check_shop(history: History, limits: Limits) -> Verdict:
     for name in read.result["unfinished"]:
         violations.append(Violation.among("stuck", f"{name} never finished.", read))
     for each in limits.watch(history.operations):
+        each.shaped(each.key, str | None)
         state = states.get(each.key, "cancelled")
         if each.f == "place":
             violations += _check_order(each, read, each.key in traced)
