@@ -26,7 +26,7 @@ class Tuning:
     """How much of the recent changes is kept for watchers."""
     transaction_bytes: int = 64 * MIB
     """How much one namespace's open transactions may hold, and all snapshots together."""
-    write_back_rows: int = 1000
+    write_back_rows: int = 2500
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,9 @@ def _options() -> rocksdict.Options:
     options.set_compression_type(rocksdict.DBCompressionType.lz4())
     options.set_level_compaction_dynamic_level_bytes(True)
     options.set_write_buffer_size(32 * MIB)
+    # Every flush spans the whole key range, so it rewrites all of the level below: keep that small.
+    options.set_max_bytes_for_level_base(32 * MIB)
+    options.set_target_file_size_base(16 * MIB)
     options.set_max_write_buffer_number(4)
     # A write stall would hold the GIL, and with it the heartbeats.
     options.set_level_zero_slowdown_writes_trigger(64)
