@@ -155,13 +155,14 @@ class LocalCluster:
         started: list[Process] = []
         with self._lock():
             self._layout = layout.read_layout(self.directory)
+            is_new = not any(node.pid for node in self._layout.nodes)
             try:
                 if self.chaos:
                     self._launch([self._proxy], started)
                 self._launch(wanted, started)
                 self._record_pids()
                 if wait_for_leader and self._can_elect():
-                    self._await_service(started)
+                    self._await_service(started, is_new)
             except BaseException:
                 kill_all(started)
                 raise
@@ -264,11 +265,15 @@ class LocalCluster:
         hindered = self.chaos and self.network.faults().may_prevent_election
         return self._is_majority(len(self.running())) and not hindered
 
-    def _await_service(self, started: Sequence[Process]) -> None:
+    def _await_service(self, started: Sequence[Process], is_new: bool) -> None:
         def serves() -> bool:
             for process in started:
                 process.require_running()
             statuses = self.statuses()
+            # Until its nodes' votes count, a new cluster would not survive losing one.
+            logs = {status["modes"]["strong"]["log"] for status in statuses.values()}
+            if is_new and logs != {"sound"}:
+                return False
             leader = leader_among(statuses)
             following = {name for name, status in statuses.items() if status["leader"] == leader}
             return (

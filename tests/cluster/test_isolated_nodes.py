@@ -23,6 +23,11 @@ def test_a_node_restarted_alone_serves_its_eventual_tables(make_cluster):
     eventually(lambda: contents(cluster, "n3", EVENTUAL) == {"before": 1, "alone": 2})
 
 
+def test_every_vote_counts_by_the_time_a_new_cluster_has_started(make_cluster):
+    statuses = make_cluster().statuses().values()
+    assert [status["modes"]["strong"]["log"] for status in statuses] == ["sound"] * 3
+
+
 def test_a_peer_with_the_wrong_secret_is_refused(make_cluster):
     cluster = make_cluster()
     cluster.kill("n3")
