@@ -143,6 +143,54 @@ def test_a_stuck_saga_is_attended_to(page, visit, admin, stuck_saga, remedy, eve
     assert admin.workflow(stuck_saga).info().status == "compensated"
 
 
+def test_a_stalled_choreography_leads_to_its_dead_letter(page, visit, admin, namespace):
+    placed, paid, chain = (f"{namespace.name}.{name}" for name in ("placed", "paid", "o/19"))
+    for name in (placed, paid):
+        admin.create_topic(name)
+    group = admin.topic(placed).subscribe("charge")
+    admin.topic(placed).publish("tea", chain=chain)
+    (message,) = group.receive(wait=30)
+    admin.topic(paid).publish("tea", headers=message.headers)
+    message.reject(HOSTILE)
+    visit("workflows")
+    page.get_by_label("Id").fill(chain)
+    page.keyboard.press("Enter")
+    events = page.locator(".events li")
+    expect(events).to_contain_text([HOSTILE, f"no subscriberCaused by {placed} #1"])
+    events.get_by_role("link", name="dead letter").press("Enter")
+    expect(page.get_by_role("cell", name=HOSTILE, exact=True)).to_be_visible()
+
+
+def test_a_namespace_is_made_limited_and_emptied(page, cluster, admin, namespace):
+    name = f"{namespace.name}-new"
+    admin.set_quota(namespace.name, max_bytes=2**63 - 1, max_rate=10**17)  # past a JS number
+    page.goto(login_link(cluster, cluster.nodes[0].http, "tables"))
+    expect(page.get_by_role("main")).to_contain_text("up to 100,000,000,000,000,000 operations")
+    press(page, "New namespace")
+    confirm(page, "Create", name=name)
+    with Client(cluster.url, token=page.get_by_label("Its token").input_value(), timeout=30) as kv:
+        kv.create_table(f"{name}.items")
+        page.keyboard.press("Escape")
+        expect(page.get_by_role("button", name="New namespace")).to_be_focused()
+
+        press(page, f"Set the quota of {name}")
+        confirm(page, "Save", storage="0")
+        expect(page.get_by_role("dialog")).to_contain_text("at least 1 B")
+        confirm(page, "Save", storage="1.5")
+        expect(page.get_by_role("main")).to_contain_text("of 1.5 GiB")
+        press(page, f"Set the quota of {name}")
+        confirm(page, "Save", rate="500")
+        expect(page.get_by_role("dialog")).to_have_count(0)
+        assert [(each.max_bytes, each.max_rate) for each in kv.list_quotas()] == [(3 << 29, 500)]
+
+        press(page, f"Drop {name}.items")
+        confirm(page, "Drop", typed="items")
+        expect(page.get_by_role("dialog")).to_contain_text(f"type {name}.items exactly")
+        confirm(page, "Drop", typed=f"{name}.items")
+        expect(page.get_by_role("dialog")).to_have_count(0)
+        assert kv.list_tables() == []
+
+
 def test_a_released_lock_passes_to_the_next_in_line(page, visit, namespace):
     name = f"{namespace.name}.a/b+c"
     with Client(namespace.url, timeout=30) as kv, kv.lease(600) as lease:

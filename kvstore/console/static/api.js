@@ -68,8 +68,17 @@ export async function call(method, path, { json, ...options } = {}) {
 export const get = (path, query) => call("GET", path, { query });
 export const post = (path, json) => call("POST", path, { json });
 
-/** A 64-bit integer may not fit a JavaScript number, so it keeps its text. */
+/** A 64-bit integer may not fit a JavaScript number. It is exact as text, and near in sums. */
+class LongNumber {
+  constructor(digits) {
+    this.digits = digits;
+  }
+  toJSON = () => JSON.rawJSON(this.digits);
+  toString = () => this.digits;
+  valueOf = () => Number(this.digits);
+}
+
 function keepDigits(_, value, context) {
   const rounded = Number.isInteger(value) && !Number.isSafeInteger(value);
-  return rounded && context ? JSON.rawJSON(context.source) : value;
+  return rounded && context ? new LongNumber(context.source) : value;
 }

@@ -51,5 +51,7 @@ export function ask({ title, verb, tone = "primary", classes, submit }, ...field
     form("fields", attempt, fields, complaint, h("footer", cancel, confirm)),
     classes,
   );
+  dialog.oninput = () => patch(complaint);
   (dialog.querySelector(":is(input, textarea):not([readonly])") ?? cancel).focus();
+  return dialog;
 }

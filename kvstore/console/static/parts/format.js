@@ -2,6 +2,9 @@
 
 const PREVIEW_CHARACTERS = 200;
 
+/** Each is 1,024 of the one before. */
+export const UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
+
 export const count = (number) => Math.round(number).toLocaleString("en");
 
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
@@ -10,9 +13,8 @@ export const sentence = (text) =>
   text.charAt(0).toUpperCase() + text.slice(1) + (/[.?]$/.test(text) ? "" : ".");
 
 export function size(bytes) {
-  const units = ["B", "KiB", "MiB", "GiB", "TiB"];
-  const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), units.length - 1);
-  return `${Number((bytes / 1024 ** power).toFixed(1))} ${units[power]}`;
+  const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), UNITS.length - 1);
+  return `${Number((bytes / 1024 ** power).toFixed(1))} ${UNITS[power]}`;
 }
 
 export function duration(seconds) {

@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { duration } from "./format.js";
-import { code, muted } from "./widgets.js";
+import { badge, code, muted } from "./widgets.js";
 
 const PHASES = { "action sent": "action", "confirm sent": "confirm", "compensate sent": "undo" };
 const TONES = [
@@ -10,6 +10,22 @@ const TONES = [
   [/^(compensate|decided to abort|resolved|retried|rolled back)/, "warn"],
   [/^(succeeded|confirmed|prepared|committed|decided to commit)/, "good"],
 ];
+const STATE_TONES = {
+  succeeded: "good",
+  finished: "good",
+  running: "info",
+  pending: "info",
+  failed: "bad",
+  stuck: "bad",
+  dead: "bad",
+  no_subscriber: "warn",
+  unknown: "warn",
+};
+
+/** Of a step, or of a choreography's event. */
+export const stateTone = (state) => STATE_TONES[state];
+
+export const stateBadge = (state) => badge(state.replace("_", " "), stateTone(state));
 
 const toneOf = (what) => TONES.find(([pattern]) => pattern.test(what))?.[1] ?? "info";
 

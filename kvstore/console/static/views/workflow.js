@@ -3,23 +3,14 @@
 import { at, get, post } from "../api.js";
 import { h } from "../dom.js";
 import { ask } from "../parts/dialog.js";
-import { duration, preview } from "../parts/format.js";
+import { preview } from "../parts/format.js";
 import { notice } from "../parts/states.js";
-import { eventList, swimlanes } from "../parts/timeline.js";
+import { eventList, stateBadge, swimlanes } from "../parts/timeline.js";
 import { toast } from "../parts/toast.js";
 import { badge, button, card, code, field, input, muted, table } from "../parts/widgets.js";
+import { chain } from "./chain.js";
 import { statusBadge } from "./workflows.js";
 
-const TONES = {
-  succeeded: "good",
-  finished: "good",
-  running: "info",
-  pending: "info",
-  failed: "bad",
-  stuck: "bad",
-  dead: "bad",
-  unknown: "warn",
-};
 const REMEDIES = {
   retry: { verb: "Retry", done: "Sent it again.", what: "Its service gets the command again." },
   resolve: {
@@ -86,11 +77,9 @@ export function workflow(page) {
     everyMs: 1000,
     tools: (info) => info && [badge(info.kind ?? "choreography"), statusBadge(info.status)],
     load,
-    draw: (info) => (info.steps ? orchestrated(info) : card({ title: "Timeline" }, chain(info))),
+    draw: (info) => (info.steps ? orchestrated(info) : chain(info)),
   };
 }
-
-const stateBadge = (state) => badge(state.replace("_", " "), TONES[state]);
 
 function steps(info) {
   return table(info.steps, (step) => step.name, {
@@ -99,21 +88,5 @@ function steps(info) {
     [info.decision === "commit" ? "Confirmation" : "Compensation"]: ({ ending }) =>
       ending === "none" ? muted("none") : stateBadge(ending),
     "Result.value": ({ error, result }) => (error ? h("span.error", error) : code(preview(result))),
-  });
-}
-
-function chain({ events }) {
-  const handling = ([group, [state, , error]]) =>
-    h("small", `${group}: ${state}`, error && h("span.error", ` ${error}`));
-  return table(events, (event) => event.number, {
-    "Event.name": (event) => [
-      event.number + 1,
-      ". ",
-      event.topic ? code(`${event.topic} #${event.message_id}`) : muted("hidden or dropped"),
-    ],
-    "Caused by": ({ cause }) => (cause === null ? muted("the start") : `event ${cause + 1}`),
-    State: (event) => stateBadge(event.state),
-    "Groups.value": (event) => Object.entries(event.groups).map(handling),
-    "After.number": (event) => duration(event.seconds),
   });
 }

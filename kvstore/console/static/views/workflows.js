@@ -58,7 +58,7 @@ export function workflows(page) {
           ({ id }) => go(["workflows", id]),
           input("id", {
             required: true,
-            placeholder: "The id of a workflow, or of a choreographed saga",
+            placeholder: "Id of a workflow or a choreography",
             "aria-label": "Id",
           }),
           h("button.button", "Open"),
