@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any, Literal
 
+from kvstore.state.members import Group, count_in, majority_of
 from kvstore_client.limits import MIB
 
 Status = Mapping[str, Any]
@@ -51,6 +52,27 @@ class _Cluster:
     @property
     def down(self) -> list[str]:
         return [name for name in self.members if name in self.asked and name not in self.up]
+
+    @property
+    def change(self) -> Status:
+        """Empty unless the members are changing."""
+        return self.latest["change"] or {}
+
+    @property
+    def voters(self) -> list[Group]:
+        """A decision needs a majority of each."""
+        moving = ("joining", "leaving") if self.change.get("stage") == "joint" else ("joining",)
+        return [[name for name in self.members if name != self.change.get(verb)] for verb in moving]
+
+    @property
+    def is_new(self) -> bool:
+        """Founders abstain just as emptied nodes do. Only what the others hold tells them apart."""
+        return all(
+            _strong(status)["last"] <= (2 if status["restored"] else 1)  # the founding entry
+            and _strong(status)["log"] != "damaged"
+            and status["leader"] in (None, *self.up)
+            for status in self.up.values()
+        )
 
 
 def diagnose(statuses: Mapping[str, Status | None]) -> list[Problem]:
@@ -104,6 +126,11 @@ def _strong(status: Status) -> Status:
     return strong
 
 
+def _unheard_by(status: Status) -> list[str]:
+    peers = status["peers"]
+    return [name for name, link in peers.items() if link["silent_seconds"] > _SILENT_SECONDS]
+
+
 def _listed(names: Iterable[str]) -> str:
     return ", ".join(sorted(names))
 
@@ -111,45 +138,47 @@ def _listed(names: Iterable[str]) -> str:
 # Availability
 
 
-def _leadership(cluster: _Cluster) -> Iterator[Problem]:
+def _elections(cluster: _Cluster) -> Iterator[Problem]:
     changes = cluster.latest["recent_leader_changes"]
     if changes > max(_MANY_LEADER_CHANGES, len(cluster.members)):  # more than a rolling restart's
         summary = f"The leader has changed {changes} times in ten minutes."
         advice = "Look for a slow disk, a lossy link or a node that is short of CPU."
         yield Problem("unstable_leader", "warning", None, summary, advice)
+
+
+def _leadership(cluster: _Cluster) -> Iterator[Problem]:
     if any(status["leader"] for status in cluster.up.values()):
         return
-    joining = (cluster.latest["change"] or {}).get("joining")
-    voters = [name for name in cluster.members if name != joining]
-    needed, down = len(voters) // 2 + 1, [name for name in cluster.down if name != joining]
-    abstaining = [
-        name for name, status in cluster.up.items() if "strong" in refilling_modes(status)
-    ]
-    damaged = [name for name in abstaining if _strong(cluster.up[name])["log"] == "damaged"]
     effect = "Strong tables, topics and workflows are unavailable."
-    if len(damaged) >= needed:
+    logs = {name: _strong(status)["log"] for name, status in cluster.up.items()}
+    damaged = [name for name, log in logs.items() if log == "damaged"]
+    if any(count_in(voters, damaged) >= majority_of(voters) for voters in cluster.voters):
         summary = f"A majority has lost acknowledged data: {_listed(damaged)}. {effect}"
         yield Problem("majority_damaged", "critical", None, summary, _REBUILD)
-    elif down and len(voters) - len({*down, *abstaining}) < needed:
-        summary = f"There is no quorum: it takes {needed} of {len(voters)}. {effect}"
-        advice = f"Start {_listed(down)}, with their data. If that is lost for good: {_REBUILD}"
-        yield Problem("no_quorum", "critical", None, summary, advice)
-    else:
-        advice = "An election takes about a second. If this lasts, check the links between nodes."
-        yield Problem("no_leader", "critical", None, f"There is no leader. {effect}", advice)
+        return
+    missing = [*cluster.down, *(name for name, log in logs.items() if log != "sound")]
+    for voters in cluster.voters:
+        needed, down = majority_of(voters), [name for name in cluster.down if name in voters]
+        if down and len(voters) - count_in(voters, missing) < needed:
+            needed = len(voters) if cluster.is_new else needed  # a first election takes all
+            summary = f"There is no quorum: it takes {needed} of {len(voters)}. {effect}"
+            advice = f"Start {_listed(down)}, with their data. If that is lost for good: {_REBUILD}"
+            yield Problem("no_quorum", "critical", None, summary, advice)
+            return
+    advice = "An election takes about a second. If this lasts, check the links between nodes."
+    yield Problem("no_leader", "critical", None, f"There is no leader. {effect}", advice)
 
 
 def _presence(cluster: _Cluster) -> Iterator[Problem]:
     for name in cluster.down:
-        silences = (status["peers"].get(name, {}) for status in cluster.up.values())
-        if any(peer.get("silent_seconds", _SILENT_SECONDS) < _SILENT_SECONDS for peer in silences):
+        if any(name in each["peers"].keys() - _unheard_by(each) for each in cluster.up.values()):
             summary = f"{name} does not answer, though its peers heard it a moment ago."
             advice = "It has just stopped, or else its address cannot be reached from here."
         else:
             summary = f"{name} does not answer."
             advice = (
                 "Start it, or check its network; its log says why it stopped. "
-                f"If it is gone for good, run `kvstore member replace {name} NEW`."
+                f"If it is gone for good, run `kvstore member replace {name} NEW --dead`."
             )
         yield Problem("node_down", "warning", name, summary, advice)
     for name, status in cluster.up.items():
@@ -159,9 +188,8 @@ def _presence(cluster: _Cluster) -> Iterator[Problem]:
         # One that has only just come back has not been asked yet.
         unheard = [
             peer
-            for peer, link in status["peers"].items()
-            if peer in cluster.up
-            and min(link["silent_seconds"], cluster.up[peer]["uptime_seconds"]) > _SILENT_SECONDS
+            for peer in _unheard_by(status)
+            if peer in cluster.up and cluster.up[peer]["uptime_seconds"] > _SILENT_SECONDS
         ]
         if unheard:
             summary = f"{name} gets no answer from {_listed(unheard)}, although both ends run."
@@ -178,16 +206,18 @@ def _restoration(cluster: _Cluster) -> Iterator[Problem]:
 
 
 def _member_change(cluster: _Cluster) -> Iterator[Problem]:
-    if not (change := cluster.latest["change"]):
+    if not (change := cluster.change):
         return
     moves = [f"{change[verb]} is {verb}" for verb in ("joining", "leaving") if change[verb]]
     summary = f"A member change is at the stage {change['stage']}: {' and '.join(moves)}."
-    way_out = "`kvstore member cancel` gives it up."
+    can_cancel = change["stage"] != "joint"
+    way_out = "`kvstore member cancel` gives it up." if can_cancel else "It can only be finished."
     if down := [name for name in cluster.down if name in change["awaited"]]:
         advice = f"It waits for {_listed(down)}, which must be started. {way_out}"
         yield Problem("change_stuck", "warning", None, summary, advice)
     elif (seconds := cluster.latest["change_seconds"]) > _STUCK_CHANGE_SECONDS:
-        advice = f"It has been there {seconds / 60:.0f} minutes, which only a large copy explains. "
+        advice = f"It has been there {seconds / 60:.0f} minutes"
+        advice += ", which only a large copy explains. " if can_cancel else ". "
         yield Problem("change_stuck", "warning", None, summary, advice + way_out)
     else:
         yield Problem("changing", "notice", None, summary, "Keep every node running until it ends.")
@@ -197,10 +227,13 @@ def _member_change(cluster: _Cluster) -> Iterator[Problem]:
 
 
 def _catching_up(cluster: _Cluster) -> Iterator[Problem]:
-    joining = (cluster.latest["change"] or {}).get("joining")
+    if cluster.is_new and (names := [n for n, each in cluster.up.items() if refilling_modes(each)]):
+        summary = f"Waiting for peers, as the nodes of a new cluster do: {_listed(names)}."
+        yield Problem("founding", "notice", None, summary, "It passes once every member runs.")
+        return
     for name, status in cluster.up.items():
         lag_seconds = cluster.latest["followers"].get(name, {}).get("lag_seconds", 0)
-        if name == joining:
+        if name == cluster.change.get("joining"):
             continue
         if modes := refilling_modes(status):
             summary = f"{name} may have lost data ({_listed(modes)}), and abstains until refilled."
@@ -215,7 +248,7 @@ def _catching_up(cluster: _Cluster) -> Iterator[Problem]:
 def _unshipped(cluster: _Cluster) -> Iterator[Problem]:
     for name, status in cluster.up.items():
         for peer, count in status["modes"].get("eventual", {}).get("unshipped", {}).items():
-            silent = status["peers"].get(peer, {}).get("silent_seconds", 0) > _SILENT_SECONDS
+            silent = peer in _unheard_by(status)
             if count > (0 if silent else _MANY_UNSHIPPED):
                 summary = f"{name} holds {count} batches of eventual writes that {peer} may lack."
                 advice = f"They are sent once {peer} can take them. Keep {name}'s disk until then."
@@ -309,6 +342,7 @@ def _services(cluster: _Cluster) -> Iterator[Problem]:
 
 _CHECKS: tuple[Callable[[_Cluster], Iterator[Problem]], ...] = (
     _restoration,
+    _elections,
     _leadership,
     _presence,
     _member_change,

@@ -13,10 +13,37 @@ def found(story, asked=None):
     return {(problem["code"], problem["node"]) for problem in status["problems"]}
 
 
+def statuses(story):
+    return {name: each.node and each.node.status() for name, each in story.machines.items()}
+
+
 def found_directly(story):
     """As the command line does it."""
-    statuses = {name: each.node and each.node.status() for name, each in story.machines.items()}
-    return {(problem.code, problem.node) for problem in diagnose(statuses)}
+    return {(problem.code, problem.node) for problem in diagnose(statuses(story))}
+
+
+def described(statuses):
+    return {problem.code: f"{problem.summary} {problem.advice}" for problem in diagnose(statuses)}
+
+
+def test_founders_are_never_said_to_have_lost_data(make_story):
+    story, seen = make_story(), set()
+    story.until(lambda: len(story.cluster.running()) == 3)
+    while problems := found_directly(story):
+        seen |= problems
+        assert story.loop.now < 30
+        story.wait(0.005)
+    assert seen == {("no_leader", None), ("founding", None)}
+
+
+def test_a_first_election_is_said_to_take_every_founder(make_story):
+    story = make_story()
+    story.until(lambda: len(story.cluster.running()) == 3)
+    story.kill("n3")
+    story.wait(2)
+    problems = described(statuses(story))
+    assert problems.keys() == {"no_quorum", "node_down", "founding"}
+    assert "it takes 3 of 3" in problems["no_quorum"]
 
 
 def test_a_sound_cluster_has_no_problem_even_after_idling_or_a_restart(story):
@@ -38,6 +65,7 @@ def test_a_node_that_is_down_and_the_writes_that_wait_for_it(story):
     story.do(story.table("eventual", leader).put("k", 1))
     story.wait(6)
     assert found(story) > {("node_down", absent), ("unshipped", leader)}
+    assert f"replace {absent} NEW --dead" in described(statuses(story))["node_down"]
 
 
 def test_the_last_node_says_that_there_is_no_quorum(story):
@@ -117,6 +145,16 @@ def test_a_member_change_that_waits_for_a_newcomer_that_is_not_running(story):
     assert ("change_stuck", None) in found(story)
     story.machines[newcomer.id].resume()
     story.until(lambda: not found_directly(story))
+
+
+def test_a_joint_change_needs_both_majorities_and_cannot_be_cancelled(story):
+    change = {"joining": "n4", "leaving": None, "stage": "joint", "awaited": []}
+    stuck = {"change": change, "change_seconds": 700, "leader": None, "role": "follower"}
+    members = {"members": dict.fromkeys([*story.nodes, "n4"])}
+    survivors = {name: story.node(name).status() | stuck | members for name in ("n1", "n2")}
+    problems = described(survivors | {"n3": None, "n4": None})
+    assert "it takes 3 of 4" in problems["no_quorum"]
+    assert "cancel" not in problems["change_stuck"]
 
 
 def test_a_stopping_node_is_not_ready(story):
