@@ -84,6 +84,7 @@ class Desk:
         self._watches = Watches(state, history, context.turns)
         self._consumers = Consumers(state)
         self._workflows = WorkflowWaiters(state, context.turns)
+        self._waiting = (self._watches, self._consumers, self._workflows)
         self.pushes = Pushes(state, submit)
 
     def needs_confirmation(self, batch: Batch) -> bool:
@@ -94,23 +95,11 @@ class Desk:
         return verb not in ("tx_write", "tx_leave")
 
     def serve(self, batch: Batch, done: Done) -> None:
-        call = self._call(batch)
-        if batch.request.verb in (WATCH, AWAIT_MESSAGES, AWAIT_WORKFLOW):
-            try:
-                if batch.request.verb == WATCH:
-                    self._watches.poll(call.prefix, batch.operations[0], done)
-                elif batch.request.verb == AWAIT_WORKFLOW:
-                    self._workflows.poll(call, batch.operations[0], done)
-                else:
-                    self._consumers.poll(call, batch.operations[0], done)
-            except KVStoreError as error:
-                done(Outcome.refused(error))
+        verb, call = batch.request.verb, self._call(batch)
+        if verb not in _HANDLERS:
+            self._poll(verb, call, batch.operations[0], done)
             return
-        outcome, run, size_bytes = (
-            Outcome(now_ms=self._now_ms()),
-            _HANDLERS[batch.request.verb].run,
-            0,
-        )
+        outcome, run, size_bytes = Outcome(now_ms=self._now_ms()), _HANDLERS[verb].run, 0
         for operation in batch.operations:
             try:
                 result = run(self.transactions, call, operation)
@@ -168,22 +157,31 @@ class Desk:
 
     def on_catalog(self) -> None:
         # They come straight back, through the router, which checks their access afresh.
-        for waiting in (self._watches, self._consumers, self._workflows):
+        for waiting in self._waiting:
             waiting.turn_away("the catalog changed")
         self.transactions.end_revoked()
 
     def tick(self) -> None:
         self.transactions.tick()
-        self._watches.tick()
-        self._consumers.tick()
-        self._workflows.tick()
+        for waiting in self._waiting:
+            waiting.tick()
 
     def close(self, reason: str) -> None:
         self.transactions.close()
-        self._watches.turn_away(reason)
-        self._consumers.turn_away(reason)
-        self._workflows.turn_away(reason)
+        for waiting in self._waiting:
+            waiting.turn_away(reason)
         self.pushes.close()
+
+    def _poll(self, verb: str, call: Call, operation: Any, done: Done) -> None:
+        try:
+            if verb == WATCH:
+                self._watches.poll(call.prefix, operation, done)
+            elif verb == AWAIT_WORKFLOW:
+                self._workflows.poll(call, operation, done)
+            else:
+                self._consumers.poll(call, operation, done)
+        except KVStoreError as error:
+            done(Outcome.refused(error))
 
     def _call(self, batch: Batch) -> Call:
         table = batch.table

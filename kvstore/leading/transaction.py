@@ -59,10 +59,6 @@ class Participant:
             written.isdisjoint(self.keys_read) and written.isdisjoint(self.keys_written)
         ) or any(low <= key < high for low, high in spans for key in written)
 
-    @property
-    def namespace(self) -> str:
-        return self.caller.namespace.name if self.caller.namespace else "(admin)"
-
 
 class Transaction:
     def __init__(self, handle: bytes, isolation: Isolation, snapshot: int | None) -> None:
@@ -197,9 +193,9 @@ class Transaction:
         for participant in joined:
             if participant.state in ("inside", "failed"):
                 what = "failed" if participant.state == "failed" else "has not finished"
-                raise Aborted(f"the participant {participant.namespace!r} {what}")
+                raise Aborted(f"the participant {participant.caller.party!r} {what}")
         for name in expected:
-            if not any(participant.namespace == name for participant in joined):
+            if not any(participant.caller.party == name for participant in joined):
                 raise Aborted(f"the expected participant {name!r} never joined")
         steps = [each for each in self._steps if each[0].state != "replaced"]
         commit.steps = [(keys.number_in(key), by.caller.token_id, step) for by, key, step in steps]

@@ -8,17 +8,15 @@ Each answer is a job in its watcher's lane, so a change that many wait for holds
 that cannot go at once is made later, from the history, and until then takes no memory.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated
 
-from msgspec import Meta, Raw, structs
+from msgspec import Raw, structs
 
+from kvstore.leading.polls import OpenPolls, Poll, WaitMs
 from kvstore.protocol import Bound, Natural, Outcome, Record, encode
 from kvstore.replication.plugin import Done
-from kvstore.settings import TICK_SECONDS
 from kvstore.state import keys, restoration
 from kvstore.state.core import Change, State
 from kvstore.state.history import History
@@ -36,15 +34,13 @@ class Watch(Record):
     exact: bool
     after: Natural | str | None
     """None asks only for the present revision."""
-    wait_ms: Annotated[int, Meta(ge=0, le=int(limits.WATCH_POLL_SECONDS * 1000))] = 0
+    wait_ms: WaitMs = 0
 
 
 @dataclass(eq=False, slots=True)
-class _Waiter:
+class _Waiter(Poll):
     prefix: bytes
     watch: Watch
-    done: Done
-    give_up_at_tick: int
     lane: Lane
     length: int | None
     """How much of a key the index compares with the prefix. None is all of it."""
@@ -53,10 +49,10 @@ class _Waiter:
 class Watches:
     def __init__(self, state: State, history: History, turns: Turns) -> None:
         self._state, self._history, self._turns = state, history, turns
-        self._by_tick: dict[int, dict[_Waiter, None]] = {}
+        self._open: OpenPolls[_Waiter] = OpenPolls()
         # By table, prefix length and prefix: a change costs one lookup for each length in use.
         self._index: dict[bytes, dict[int | None, dict[bytes, dict[_Waiter, None]]]] = {}
-        self._ticks = self._times_turned_away = 0
+        self._times_turned_away = 0
 
     def poll(self, table_prefix: bytes, watch: Watch, done: Done) -> None:
         if isinstance(watch.after, str):
@@ -76,14 +72,13 @@ class Watches:
         if events or through < self._state.position.revision or not watch.wait_ms:
             done(outcome)
             return
-        give_up_at_tick = self._ticks + math.ceil(watch.wait_ms / 1000 / TICK_SECONDS)
         by_length = self._index.setdefault(table_prefix, {})
         length = None if watch.exact else len(prefix)
         if length and length not in by_length and len(by_length) >= _MOST_LENGTHS:
             shorter = [each for each in by_length if each and each < length]
             length = max(shorter, default=len(table_prefix))  # it may be woken for nothing
-        waiter = _Waiter(prefix, watch, done, give_up_at_tick, self._turns.current, length)
-        self._by_tick.setdefault(give_up_at_tick, {})[waiter] = None
+        waiter = _Waiter(done, prefix, watch, self._turns.current, length)
+        self._open.add(waiter, watch.wait_ms)
         by_length.setdefault(length, {}).setdefault(prefix[:length], {})[waiter] = None
 
     def on_changes(self, by_table: dict[bytes, list[Change]]) -> None:
@@ -126,14 +121,12 @@ class Watches:
             waiter.done(Outcome.refused(error))
 
     def tick(self) -> None:
-        self._ticks += 1
-        for waiter in list(self._by_tick.get(self._ticks, ())):
+        for waiter in self._open.tick():
             self._finish(waiter, self._answer(iter(()), b"", waiter.watch))
-        self._by_tick.pop(self._ticks, None)
 
     def turn_away(self, reason: str) -> None:
         self._times_turned_away += 1
-        for waiter in [each for due in self._by_tick.values() for each in due]:
+        for waiter in self._open.all():
             self._finish(waiter, Outcome.retry(reason))
 
     def _answer(self, changes: Iterator[Change], prefix: bytes, watch: Watch) -> Outcome:
@@ -156,7 +149,7 @@ class Watches:
         waiter.lane.run(partial(waiter.done, outcome))
 
     def _forget(self, waiter: _Waiter) -> None:
-        del self._by_tick[waiter.give_up_at_tick][waiter]
+        self._open.remove(waiter)
         prefix = waiter.prefix[: waiter.length]
         table_prefix = prefix[: keys.DATA_PREFIX_BYTES]
         by_length = self._index[table_prefix]

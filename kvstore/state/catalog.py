@@ -78,6 +78,11 @@ class Caller:
     def actor(self) -> str:
         return "admin" if self.namespace is None else f"{self.namespace.name}/{self.token_name}"
 
+    @property
+    def party(self) -> str:
+        """Its name among a transaction's participants."""
+        return "(admin)" if self.namespace is None else self.namespace.name
+
     def describe(self) -> dict[str, Any]:
         return {
             "namespace": self.namespace and self.namespace.name,

@@ -83,8 +83,7 @@ def work_out(call: Call, commit: Commit) -> tuple[Draft, list[int]]:
             else:
                 draft.add(writer, catalog.tables_by_id[target_id], step)
         except KVStoreError as error:
-            owner = writer.namespace.name if writer.namespace else "(admin)"
-            name = catalog.tables_by_id[target_id].name if isinstance(step, Step) else owner
+            name = catalog.tables_by_id[target_id].name if isinstance(step, Step) else writer.party
             if call.caller.reaches(name):
                 raise
             # The reason would tell the initiator of another service's keys and values.
