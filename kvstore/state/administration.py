@@ -7,7 +7,7 @@ from msgspec import Meta, structs
 from kvstore.protocol import Name, NoArguments, Record
 from kvstore.state import keys
 from kvstore.state.catalog import Catalog, Namespace, Table, TokenHash
-from kvstore.state.core import Call
+from kvstore.state.core import Call, State
 from kvstore.state.topics import managing, rows
 from kvstore.state.workflows import progress
 from kvstore.state.workflows import rows as workflows
@@ -88,23 +88,7 @@ def drop_namespace(call: Call, operation: DropNamespace) -> None:
     catalog = call.state.catalog
     namespace = catalog.namespace(operation.name)
     tables = [table for table in catalog.tables.values() if table.namespace_id == namespace.id]
-    topics = rows.topics_named(call.state, f"{namespace.name}.")
-    unfinished = call.state.store.scan(*keys.of_owner(keys.UNFINISHED_WORKFLOW, namespace.id))
-    if next(unfinished, None) and not operation.force:
-        raise Conflict(
-            f"the namespace {namespace.name!r} has unfinished workflows; wait, or use force"
-        )
-    undone = workflows.index_key(namespace.id, workflows.UNFINISHED)
-    if next(call.state.store.scan(undone, undone + b"\xff"), None):
-        raise Conflict(
-            f"the namespace {namespace.name!r} has two-phase commits whose branches may be in "
-            "doubt; recover or resolve them first"
-        )
-    if (tables or topics) and not operation.force:
-        owned = f"{len(tables)} table(s)" if tables else f"{len(topics)} topic(s)"
-        raise Conflict(
-            f"the namespace {namespace.name!r} still has {owned}; drop them first, or use force"
-        )
+    _require_droppable(call.state, namespace, tables, operation.force)
     progress.abandon_unfinished(call.state, namespace.id)
     managing.forget_namespace(call.state, namespace)
     call.state.store.drop_range(keys.of_owner(keys.GLOBAL, namespace.id))
@@ -152,7 +136,7 @@ def grant(call: Call, operation: Grant) -> None:
     """Goes by name, so that it tells the owner nothing of which namespaces exist."""
     catalog = call.state.catalog
     table = catalog.reachable_table(call.caller, operation.table, False)
-    if operation.allowed and len(table.readers) >= _MOST_READERS:
+    if operation.allowed and len({*table.readers, operation.namespace}) > _MOST_READERS:
         raise TooLarge(f"a table can be granted to at most {_MOST_READERS} namespaces")
     _set_reader(catalog, table, check_namespace_name(operation.namespace), operation.allowed)
 
@@ -169,6 +153,25 @@ def list_tables(call: Call, operation: ListTables) -> list[dict[str, Any]]:
         namespace = catalog.namespace(operation.namespace)
         names = [name for name in names if catalog.tables[name].namespace_id == namespace.id]
     return [catalog.tables[name].describe() for name in names]
+
+
+def _require_droppable(
+    state: State, namespace: Namespace, tables: list[Table], force: bool
+) -> None:
+    subject = f"the namespace {namespace.name!r}"
+    unfinished = state.store.scan(*keys.of_owner(keys.UNFINISHED_WORKFLOW, namespace.id))
+    if next(unfinished, None) and not force:
+        raise Conflict(f"{subject} has unfinished workflows; wait, or use force")
+    undone = workflows.index_key(namespace.id, workflows.UNFINISHED)
+    if next(state.store.scan(undone, undone + b"\xff"), None):
+        raise Conflict(
+            f"{subject} has two-phase commits whose branches may be in doubt; "
+            "recover or resolve them first"
+        )
+    topics = rows.topics_named(state, f"{namespace.name}.")
+    if (tables or topics) and not force:
+        owned = f"{len(tables)} table(s)" if tables else f"{len(topics)} topic(s)"
+        raise Conflict(f"{subject} still has {owned}; drop them first, or use force")
 
 
 def _set_reader(catalog: Catalog, table: Table, name: str, allowed: bool) -> None:

@@ -1,4 +1,4 @@
-"""What prepared transactions have locked. Each holds one row, and this indexes those rows.
+"""What prepared transactions have locked. Each has one stored row, which this indexes.
 
 Nobody waits for a lock: a writer that meets one is refused, so there can be no deadlock. Readers
 pass, and see the rows as they were before the prepared transaction.
