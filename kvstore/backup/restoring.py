@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 
 import msgspec
 
@@ -15,10 +15,8 @@ from kvstore.replication.plugin import ModeClass, Restorable
 from kvstore.state import keys, restoration
 from kvstore.state.core import Position
 from kvstore.storage.manifest import Manifest, ManifestFile
-from kvstore.storage.store import POSITION_KEY
+from kvstore.storage.store import POSITION_KEY, Rows
 from kvstore_client.errors import Invalid
-
-Rows = Iterator[tuple[bytes, bytes]]
 
 _FIRST_STRONG_ENGINE = "engine-1"
 _CLOCK_TOLERANCE_MS = 5000

@@ -17,7 +17,7 @@ from kvstore.replication.plugin import Context, Mode, Restorable
 from kvstore.replication.strong.mode import StrongMode
 from kvstore.settings import Settings
 from kvstore.state.catalog import Caller
-from kvstore.storage.store import EVERYTHING, Store
+from kvstore.storage.store import EVERYTHING, Rows, Store
 from kvstore_client.errors import Unsupported
 
 CHANNEL = "backup"
@@ -145,7 +145,7 @@ class Source:
             gathering.index = gathering.index or message.index
 
     def _answer(self, asker: str, backup: int) -> None:
-        marks = marks_of(self._modes)
+        marks = _marks_of(self._modes)
 
         def send(leading: bool) -> None:
             self._send(asker, _Answer(backup, marks, self._strong.applied if leading else None))
@@ -197,7 +197,7 @@ class Source:
         return None
 
 
-def marks_of(modes: Mapping[str, Mode]) -> Marks:
+def _marks_of(modes: Mapping[str, Mode]) -> Marks:
     marks = {name: mode.mark() for name, mode in modes.items() if isinstance(mode, Restorable)}
     return {name: mark for name, mark in marks.items() if mark is not None}
 
@@ -232,9 +232,7 @@ def open_backup(
     return header, _parts(cursors, settings.tuning.message_bytes)
 
 
-def _parts(
-    cursors: Mapping[str, Iterator[tuple[bytes, bytes]]], most_bytes: int
-) -> Iterator[bytes]:
+def _parts(cursors: Mapping[str, Rows], most_bytes: int) -> Iterator[bytes]:
     for name, cursor in cursors.items():
         rows, size_bytes = [], 0
         for pair in cursor:

@@ -7,13 +7,12 @@ from typing import Annotated
 
 import typer
 
-from kvstore.cli.options import AsJson, command_group, with_client
+from kvstore.cli.options import AsJson, Namespace, command_group, with_client
 from kvstore.cli.output import note, print_table
 from kvstore_client import AuditEntry, Client, TokenInfo
 
 token = command_group("Create, list and revoke a namespace's named tokens.")
 
-Namespace = Annotated[str, typer.Argument(metavar="NAMESPACE")]
 TokenName = Annotated[str, typer.Argument(metavar="NAME")]
 
 

@@ -5,12 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from kvstore.cli.options import (
-    AsJson,
-    TableName,
-    command_group,
-    with_client,
-)
+from kvstore.cli.options import AsJson, TableName, command_group, with_client
 from kvstore.cli.output import note, print_table
 from kvstore_client import Client
 
@@ -49,9 +44,11 @@ def list_namespaces(client: Client, as_json: AsJson = False) -> None:
 def drop_namespace(
     client: Client,
     name: NamespaceName,
-    force: Annotated[bool, typer.Option("--force", help="Drop its tables too.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Drop its tables, topics and unfinished workflows too.")
+    ] = False,
 ) -> None:
-    """Drop an empty namespace and revoke its token."""
+    """Drop an empty namespace and revoke its tokens."""
     client.drop_namespace(name, force=force)
     note(f"Dropped {name}.")
 
@@ -91,14 +88,12 @@ def list_tables(
 ) -> None:
     """List the tables that the token reaches."""
     tables = client.list_tables(only)
-    rows = [(info.name, info.mode, info.settings) for info in tables]
     if as_json:
-        print(
-            json.dumps([dict(zip(("name", "mode", "settings"), row, strict=True)) for row in rows])
-        )
+        fields = ("name", "mode", "settings")
+        print(json.dumps([{field: getattr(info, field) for field in fields} for info in tables]))
     else:
-        cells = [(name, mode, _settings_text(settings)) for name, mode, settings in rows]
-        print_table(["TABLE", "MODE", "SETTINGS"], cells)
+        rows = [(info.name, info.mode, _settings_text(info.settings)) for info in tables]
+        print_table(["TABLE", "MODE", "SETTINGS"], rows)
 
 
 @table.command("drop")
@@ -107,10 +102,6 @@ def drop_table(client: Client, name: TableName) -> None:
     """Drop a table and all that it holds."""
     client.drop_table(name)
     note(f"Dropped {name}.")
-
-
-def _settings_text(settings: dict[str, Any]) -> str:
-    return " ".join(f"{name}={value}" for name, value in settings.items())
 
 
 @table.command("grant")
@@ -127,3 +118,7 @@ def grant(
     if reader is not None:
         (client.revoke if revoke else client.grant)(name, reader)
     print_table(["READER"], [[each] for each in client.list_grants(name)])
+
+
+def _settings_text(settings: dict[str, Any]) -> str:
+    return " ".join(f"{name}={value}" for name, value in settings.items())

@@ -6,30 +6,23 @@ from typing import Annotated, Any
 
 import typer
 
-from kvstore.api.json_values import from_json, to_json
+from kvstore.api.json_values import to_json
 from kvstore.cli.exits import Exit, Failure
-from kvstore.cli.options import TableName, with_client
+from kvstore.cli.options import IdempotencyKey, TableName, with_client
 from kvstore.cli.output import print_json
+from kvstore.cli.values import read_value
 from kvstore_client import Client, Entry, Invalid
 from kvstore_client.arguments import ANY_REVISION
-from kvstore_client.limits import MAX_REQUEST_BYTES, request_too_large
 from kvstore_client.sessions import ReadLevel
 
 Key = Annotated[str, typer.Argument(metavar="KEY")]
 Ttl = Annotated[float | None, typer.Option(metavar="SECONDS", help="Expire the key after this.")]
 IfRevision = Annotated[int | None, typer.Option(help="Only if the key is at this revision.")]
 IfExists = Annotated[bool, typer.Option("--if-exists", help="Only if the key exists.")]
-IdempotencyKey = Annotated[
-    str | None, typer.Option(help="Running the command again with the same one applies it once.")
-]
 Read = Annotated[
     ReadLevel | None, typer.Option(help="By default the strongest that the table's mode offers.")
 ]
 
-# What starts like JSON must be JSON: a typo in an object is an error, not a string.
-_MEANT_AS_JSON = re.compile(
-    r'\s*([\[{"].*|true|false|null|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?)\s*', re.DOTALL
-)
 _OPTION = re.compile(r"--?[A-Za-z]")
 
 
@@ -157,33 +150,6 @@ def _refuse_unknown_options(*arguments: str) -> None:
 
 def _after_separator() -> list[str]:
     return sys.argv[sys.argv.index("--") :] if "--" in sys.argv else []
-
-
-def read_value(argument: str, text: bool, as_bytes: bool) -> Any:
-    if text and as_bytes:
-        raise Invalid("choose one of --text and --bytes")
-    from_input = argument == "-"
-    given = _read_input() if from_input else argument.encode(errors="surrogateescape")
-    if as_bytes:
-        return given
-    if not text and (from_input or _MEANT_AS_JSON.fullmatch(argument)):
-        try:
-            return from_json(given)
-        except Invalid as error:
-            raise Invalid(f"{error} (--text would store it as a string)") from None
-    try:
-        return given.decode()
-    except UnicodeDecodeError:
-        raise Invalid("the value is not UTF-8 (--bytes would store it as it is)") from None
-
-
-def _read_input() -> bytes:
-    if sys.stdin is None or sys.stdin.isatty():
-        raise Invalid("give a VALUE, or pipe one in")
-    given = sys.stdin.buffer.read(MAX_REQUEST_BYTES + 1)
-    if len(given) > MAX_REQUEST_BYTES:
-        raise request_too_large()
-    return given
 
 
 def _write_raw(value: str | bytes) -> None:

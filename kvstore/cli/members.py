@@ -135,12 +135,7 @@ class _Cluster:
         try:
             self.client.change_members(add=new, remove=old, dead=dead)
         except (Conflict, Invalid, NotFound):
-            if (
-                self._local
-                and new
-                and new.id in self._local.ids
-                and new.id not in listed["members"]
-            ):
+            if self._local and new and new.id in set(self._local.ids) - set(listed["members"]):
                 self._local.dismiss(new.id, erase=True)
             raise
         members = self._await_end()["members"]

@@ -23,6 +23,10 @@ Url = Annotated[
 ]
 Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="Each request's deadline.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+IdempotencyKey = Annotated[
+    str | None, typer.Option(help="Running the command again with the same one applies it once.")
+]
+Namespace = Annotated[str, typer.Argument(metavar="NAMESPACE")]
 TableName = Annotated[str, typer.Argument(metavar="TABLE", help="NAMESPACE.TABLE")]
 
 

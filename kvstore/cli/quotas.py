@@ -8,8 +8,7 @@ from typing import Annotated
 
 import typer
 
-from kvstore.cli.access import Namespace
-from kvstore.cli.options import AsJson, command_group, with_client
+from kvstore.cli.options import AsJson, Namespace, command_group, with_client
 from kvstore.cli.output import note, print_table
 from kvstore_client import Client, Quota
 from kvstore_client.sharing import QuotaLimits

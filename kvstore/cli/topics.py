@@ -10,9 +10,9 @@ import typer
 from kvstore.api.http import json_messages
 from kvstore.api.json_values import to_json
 from kvstore.cli.exits import Failure
-from kvstore.cli.keys import IdempotencyKey, read_value
-from kvstore.cli.options import AsJson, command_group, with_client
+from kvstore.cli.options import AsJson, IdempotencyKey, command_group, with_client
 from kvstore.cli.output import print_json, print_table
+from kvstore.cli.values import read_value
 from kvstore_client import Client, Invalid
 from kvstore_client.messaging import GroupSettings
 from kvstore_client.messaging.halves import DEFAULT_CHECK_AFTER

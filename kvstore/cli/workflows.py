@@ -7,11 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from kvstore.api.json_values import to_json
-from kvstore.cli.options import (
-    AsJson,
-    command_group,
-    with_client,
-)
+from kvstore.cli.options import AsJson, command_group, with_client
 from kvstore.cli.output import note, print_json, print_table, printable
 from kvstore_client import Client
 from kvstore_client.chains import ChainEvent, ChainInfo

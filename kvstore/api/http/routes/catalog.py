@@ -1,4 +1,4 @@
-"""Namespaces, their tokens, and tables."""
+"""Namespaces with their main tokens, and tables with their grants."""
 
 from typing import Any
 
@@ -7,6 +7,11 @@ from msgspec import Struct
 
 from kvstore.api.http.call import Call
 from kvstore.api.http.responses import json_response
+from kvstore.api.http.routes.shared import (
+    Dropped,
+    NamespaceQuery,
+    Token,
+)
 from kvstore.api.http.routing import Fields, Routes
 from kvstore_client import TableInfo
 from kvstore_client.errors import Invalid
@@ -15,6 +20,7 @@ routes = Routes()
 
 _NAMESPACES, _NAMESPACE = "/v1/namespaces", "/v1/namespaces/{namespace}"
 _TABLES, _TABLE = "/v1/tables", "/v1/tables/{table}"
+_GRANTS = _TABLE + "/grants"
 
 
 class NewNamespace(Fields):
@@ -23,10 +29,6 @@ class NewNamespace(Fields):
 
 class DropQuery(Fields):
     force: bool = False
-
-
-class TablesQuery(Fields):
-    namespace: str | None = None
 
 
 class TableDefinition(Fields):
@@ -38,20 +40,12 @@ class NewTable(TableDefinition, kw_only=True):
     name: str
 
 
-class Token(Struct):
-    token: str
-
-
 class Namespaces(Struct):
     namespaces: list[str]
 
 
 class Tables(Struct):
     tables: list[TableInfo]
-
-
-class Dropped(Struct):
-    dropped: str
 
 
 @routes.add("POST", _NAMESPACES, "Create a namespace", body=NewNamespace, result=Token, status=201)
@@ -84,7 +78,7 @@ async def create_table(call: Call) -> Response:
 
 
 @routes.add(
-    "GET", _TABLES, "List the tables that the token reaches", query=TablesQuery, result=Tables
+    "GET", _TABLES, "List the tables that the token reaches", query=NamespaceQuery, result=Tables
 )
 async def list_tables(call: Call) -> Response:
     return json_response(Tables(await call.caller.client.list_tables(call.query.namespace)))
@@ -106,6 +100,23 @@ async def ensure_table(call: Call, table: str) -> Response:
 async def drop_table(call: Call, table: str) -> Response:
     await call.caller.client.drop_table(table)
     return json_response(Dropped(table))
+
+
+@routes.add("GET", _GRANTS, "List who else may read a table", result=Namespaces)
+async def list_grants(call: Call, table: str) -> Response:
+    return json_response(Namespaces(await call.caller.client.list_grants(table)))
+
+
+@routes.add("PUT", _GRANTS + "/{namespace}", "Let a namespace read a table", result=Namespaces)
+async def grant(call: Call, table: str, namespace: str) -> Response:
+    await call.caller.client.grant(table, namespace)
+    return await list_grants(call, table)
+
+
+@routes.add("DELETE", _GRANTS + "/{namespace}", "Take a grant back", result=Namespaces)
+async def revoke(call: Call, table: str, namespace: str) -> Response:
+    await call.caller.client.revoke(table, namespace)
+    return await list_grants(call, table)
 
 
 def _options(table: TableDefinition) -> dict[str, Any]:

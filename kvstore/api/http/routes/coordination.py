@@ -1,12 +1,13 @@
-"""Leases, locks, service registration and grants. Over HTTP the caller renews its own lease."""
+"""Leases, locks and service registration. Over HTTP the caller renews its own lease."""
 
-from typing import Annotated, Any
+from typing import Any
 
 from aiohttp.web import Response
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from kvstore.api.http.call import Call
 from kvstore.api.http.responses import json_response
+from kvstore.api.http.routes.shared import Wait
 from kvstore.api.http.routing import Fields, Routes, parse_id
 from kvstore_client import AsyncLease
 from kvstore_client.coordination import DEFAULT_TTL, SERVICES_TABLE, Roster
@@ -16,9 +17,6 @@ routes = Routes()
 
 _LEASE = "/v1/leases/{id}"
 _LOCK, _SERVICE = "/v1/locks/{key}", "/v1/services/{key}"
-_GRANTS = "/v1/tables/{table}/grants"
-
-Wait = Annotated[float, Meta(ge=0, le=60)]
 
 
 class NewLease(Fields):
@@ -55,10 +53,6 @@ class Revoked(Struct):
 
 class Instances(Struct):
     values: list[Any]
-
-
-class Readers(Struct):
-    namespaces: list[str]
 
 
 @routes.add("POST", "/v1/leases", "Grant a lease", body=NewLease, result=Leased, status=201)
@@ -100,34 +94,15 @@ async def get_holder(call: Call, name: str) -> Response:
 @routes.add("POST", _SERVICE, "Register an instance", body=Listing, result=Leased, status=201)
 async def register(call: Call, name: str) -> Response:
     client, listing = call.caller.client, await call.body(Listing)
-    roster, lease = (
-        Roster(client, SERVICES_TABLE, name),
-        client.lease(listing.ttl, keep_alive=False),
-    )
-    await roster.add(await lease, listing.value)
+    roster = Roster(client, SERVICES_TABLE, name)
+    lease = await client.lease(listing.ttl, keep_alive=False)
+    await roster.add(lease, listing.value)
     return json_response(Leased(lease.id, lease.ttl), 201)
 
 
 @routes.add("GET", _SERVICE, "Discover a service's instances", result=Instances)
 async def discover(call: Call, name: str) -> Response:
     return json_response(Instances(await call.caller.client.discover(name)))
-
-
-@routes.add("GET", _GRANTS, "List who else may read a table", result=Readers)
-async def list_grants(call: Call, table: str) -> Response:
-    return json_response(Readers(await call.caller.client.list_grants(table)))
-
-
-@routes.add("PUT", _GRANTS + "/{namespace}", "Let a namespace read a table", result=Readers)
-async def grant(call: Call, table: str, namespace: str) -> Response:
-    await call.caller.client.grant(table, namespace)
-    return await list_grants(call, table)
-
-
-@routes.add("DELETE", _GRANTS + "/{namespace}", "Take a grant back", result=Readers)
-async def revoke(call: Call, table: str, namespace: str) -> Response:
-    await call.caller.client.revoke(table, namespace)
-    return await list_grants(call, table)
 
 
 def _existing(call: Call, number: str) -> AsyncLease:

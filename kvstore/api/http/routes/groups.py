@@ -11,18 +11,15 @@ from kvstore.api.http import json_messages
 from kvstore.api.http.call import Call
 from kvstore.api.http.conversion import convert
 from kvstore.api.http.responses import json_response
-from kvstore.api.http.routes.coordination import Wait
-from kvstore.api.http.routes.topics import (
-    TOPIC,
+from kvstore.api.http.routes.shared import (
     Done,
-    MessagePage,
-    PageQuery,
-    page_response,
-    size_of,
+    HowMany,
+    Pace,
+    Wait,
 )
+from kvstore.api.http.routes.topics import TOPIC, MessagePage, PageQuery, page_response, size_of
 from kvstore.api.http.routing import Fields, Routes
 from kvstore_client.errors import Invalid
-from kvstore_client.limits import MAX_BATCH_OPERATIONS
 from kvstore_client.messaging import AsyncGroup, AsyncMessage
 from kvstore_client.messaging.calls import encode_visibility
 
@@ -34,19 +31,13 @@ _GROUP, _DELIVERY = TOPIC + "/groups/{group}", "/v1/deliveries/{receipt}"
 _DEAD = _GROUP + "/dead"
 
 
-class Pace(Fields):
-    visibility: float | None = None
-    retry: list[float] | None = None
-    max_attempts: int | None = None
-
-
 class Subscription(Pace):
     url: Annotated[str | None, Meta(description="Push each message to this endpoint.")] = None
     secret: str | None = None
 
 
 class Receiving(Fields):
-    most: Annotated[int, Meta(ge=1, le=MAX_BATCH_OPERATIONS)] = 1
+    most: HowMany = 1
     wait: Wait = 0
     visibility: float | None = None
 
@@ -128,11 +119,8 @@ async def extend_delivery(call: Call, receipt: str) -> Response:
 @routes.add("PUT", _GROUP, "Create a group, or change it", body=Subscription, result=Subscribed)
 async def subscribe(call: Call, topic: str, group: str) -> Response:
     settings = structs.asdict(await call.body(Subscription))
-    handle, url, secret = (
-        call.caller.client.topic(topic),
-        settings.pop("url"),
-        settings.pop("secret"),
-    )
+    url, secret = settings.pop("url"), settings.pop("secret")
+    handle = call.caller.client.topic(topic)
     if url is not None:
         return json_response(Subscribed(await handle.push(group, url, secret=secret, **settings)))
     if secret is not None:

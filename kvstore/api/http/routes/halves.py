@@ -8,9 +8,12 @@ from msgspec import structs
 from kvstore.api.http import json_messages
 from kvstore.api.http.call import Call
 from kvstore.api.http.responses import json_response
-from kvstore.api.http.routes.groups import Count, Messages, Pace, Receiving, received_response
-from kvstore.api.http.routes.topics import (
+from kvstore.api.http.routes.groups import Count, Messages, Receiving, received_response
+from kvstore.api.http.routes.shared import (
     Done,
+    Pace,
+)
+from kvstore.api.http.routes.topics import (
     MessagePage,
     NewMessage,
     PageQuery,

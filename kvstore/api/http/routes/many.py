@@ -12,13 +12,16 @@ from kvstore.api.http.call import Call
 from kvstore.api.http.conversion import convert, stored_to_json
 from kvstore.api.http.responses import json_response
 from kvstore.api.http.routes.keys import ReadQuery, Ttl, Written, written
+from kvstore.api.http.routes.shared import (
+    FULL_PAGE_BYTES,
+    HowMany,
+    convert_body,
+)
 from kvstore.api.http.routing import IDEMPOTENCY_KEY, Fields, Routes
-from kvstore_client.limits import MAX_BATCH_OPERATIONS, MAX_REQUEST_BYTES, MIB, check_key_count
+from kvstore_client.limits import check_key_count
 from kvstore_client.values import encode_value
 
 routes = Routes()
-
-FULL_PAGE_BYTES = 4 * MIB
 
 
 class ScanQuery(ReadQuery):
@@ -26,7 +29,7 @@ class ScanQuery(ReadQuery):
     start: str | None = None
     end: str | None = None
     after: Annotated[str | None, Meta(description="The previous page's `next`.")] = None
-    limit: Annotated[int, Meta(ge=1, le=MAX_BATCH_OPERATIONS)] = 100
+    limit: HowMany = 100
     reverse: bool = False
 
 
@@ -106,7 +109,7 @@ async def get_many(call: Call, table: str) -> Response:
 async def put_many(call: Call, table: str) -> Response:
     handle, values = call.table(table), (await call.body(Values)).values
     revision = await handle.put_many(
-        await convert(_all_to_stored, values, call.request.content_length or MAX_REQUEST_BYTES),
+        await convert_body(call, _all_to_stored, values),
         ttl=call.query.ttl,
         idempotency_key=call.header(IDEMPOTENCY_KEY),
     )

@@ -9,8 +9,11 @@ from kvstore.api.http.call import Call
 from kvstore.api.http.conversion import convert, stored_to_json
 from kvstore.api.http.responses import json_response
 from kvstore.api.http.routes.keys import ReadQuery, Ttl, Written, written
+from kvstore.api.http.routes.shared import (
+    Done,
+    convert_body,
+)
 from kvstore.api.http.routing import Fields, Routes
-from kvstore_client.limits import MAX_REQUEST_BYTES
 from kvstore_client.values import encode_value
 
 routes = Routes()
@@ -18,10 +21,6 @@ routes = Routes()
 
 class Members(Fields):
     members: list[Any]
-
-
-class Changed(Struct):
-    pass
 
 
 class Version(Struct):
@@ -42,16 +41,16 @@ class Resolution(Fields):
     replaces: list[str]
 
 
-@routes.add("POST", "/v1/add/{table}/{key}", "Add to a set", body=Members, result=Changed)
+@routes.add("POST", "/v1/add/{table}/{key}", "Add to a set", body=Members, result=Done)
 async def add(call: Call, table: str, key: str) -> Response:
     await call.table(table).add(key, *(await call.body(Members)).members)
-    return json_response(Changed())
+    return json_response(Done())
 
 
-@routes.add("POST", "/v1/discard/{table}/{key}", "Take from a set", body=Members, result=Changed)
+@routes.add("POST", "/v1/discard/{table}/{key}", "Take from a set", body=Members, result=Done)
 async def discard(call: Call, table: str, key: str) -> Response:
     await call.table(table).discard(key, *(await call.body(Members)).members)
-    return json_response(Changed())
+    return json_response(Done())
 
 
 @routes.add(
@@ -75,7 +74,5 @@ async def versions(call: Call, table: str, key: str) -> Response:
 )
 async def resolve(call: Call, table: str, key: str) -> Response:
     handle, body = call.table(table), await call.body(Resolution)
-    value = await convert(
-        encode_value, body.value, call.request.content_length or MAX_REQUEST_BYTES
-    )
+    value = await convert_body(call, encode_value, body.value)
     return written(await handle.resolve(key, value, body.replaces, ttl=call.query.ttl))

@@ -7,7 +7,11 @@ from msgspec import Meta, Struct
 
 from kvstore.api.http.call import Call
 from kvstore.api.http.responses import json_response
-from kvstore.api.http.routes.catalog import Dropped, Token
+from kvstore.api.http.routes.shared import (
+    Dropped,
+    HowMany,
+    Token,
+)
 from kvstore.api.http.routing import Fields, Routes
 from kvstore_client import AuditEntry, Quota, TokenInfo, limits
 
@@ -25,7 +29,7 @@ class NewToken(Fields):
 
 
 class AuditQuery(Fields):
-    limit: Annotated[int, Meta(ge=1, le=limits.MAX_BATCH_OPERATIONS)] = 100
+    limit: HowMany = 100
     before: int | None = None
 
 

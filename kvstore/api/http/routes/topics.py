@@ -10,9 +10,14 @@ from kvstore.api.http import json_messages
 from kvstore.api.http.call import Call
 from kvstore.api.http.conversion import convert
 from kvstore.api.http.responses import json_response
-from kvstore.api.http.routes.many import FULL_PAGE_BYTES
+from kvstore.api.http.routes.shared import (
+    FULL_PAGE_BYTES,
+    Done,
+    HowMany,
+    NamespaceQuery,
+    convert_body,
+)
 from kvstore.api.http.routing import IDEMPOTENCY_KEY, Fields, Routes, parse_id
-from kvstore_client.limits import MAX_BATCH_OPERATIONS, MAX_REQUEST_BYTES
 from kvstore_client.messaging import AsyncTopic, TopicInfo
 from kvstore_client.values import encode_value
 
@@ -33,8 +38,7 @@ class NewMessage(Fields):
 
     async def stored(self, call: Call) -> dict[str, Any]:
         """The arguments of `publish`, for a topic that takes values as they are stored."""
-        size_bytes = call.request.content_length or MAX_REQUEST_BYTES
-        return structs.asdict(self) | {"value": await convert(encode_value, self.value, size_bytes)}
+        return structs.asdict(self) | {"value": await convert_body(call, encode_value, self.value)}
 
 
 class Room(Fields):
@@ -55,13 +59,9 @@ class Endpoints(Fields):
     bases: list[str]
 
 
-class TopicsQuery(Fields):
-    namespace: str | None = None
-
-
 class PageQuery(Fields):
     after: Annotated[int, Meta(description="The previous page's `next`.")] = 0
-    limit: Annotated[int, Meta(ge=1, le=MAX_BATCH_OPERATIONS)] = 100
+    limit: HowMany = 100
 
 
 class UnfinishedQuery(PageQuery):
@@ -84,10 +84,6 @@ class Progress(Struct):
 class MessagePage(Struct, Generic[T]):
     messages: list[T]
     next: int | None
-
-
-class Done(Struct):
-    pass
 
 
 @routes.add(
@@ -124,7 +120,7 @@ async def get_progress(call: Call, topic: str, number: str) -> Response:
     return json_response(Progress(progress.finished, json_messages.standings(progress.groups)))
 
 
-@routes.add("GET", "/v1/topics", "List topics", query=TopicsQuery, result=Topics)
+@routes.add("GET", "/v1/topics", "List topics", query=NamespaceQuery, result=Topics)
 async def list_topics(call: Call) -> Response:
     return json_response(Topics(await call.caller.client.list_topics(call.query.namespace)))
 

@@ -8,14 +8,17 @@ from aiohttp.web import Response
 from msgspec import UNSET, Meta, Struct, UnsetType, field, structs
 
 from kvstore.api.http.call import Call
-from kvstore.api.http.conversion import convert
 from kvstore.api.http.responses import BYTES, JSON, json_response
 from kvstore.api.http.routes import keys, many
-from kvstore.api.http.routes.topics import Done, NewMessage, stored_topic
+from kvstore.api.http.routes.shared import (
+    Done,
+    convert_body,
+)
+from kvstore.api.http.routes.topics import NewMessage, stored_topic
 from kvstore.api.http.routing import IDEMPOTENCY_KEY, IF_MATCH, IF_NONE_MATCH, Fields, Routes
 from kvstore_client import AsyncTransaction, AsyncTransactionTable, steps
 from kvstore_client.errors import Invalid, Unavailable
-from kvstore_client.limits import MAX_KEYS_PER_CALL, MAX_REQUEST_BYTES
+from kvstore_client.limits import MAX_KEYS_PER_CALL
 from kvstore_client.transactions import DEFAULT_LIFETIME, Isolation
 
 routes = Routes()
@@ -114,7 +117,7 @@ class Applied(Struct):
 )
 async def atomic(call: Call) -> Response:
     body = await call.body(Steps)
-    each = await convert(_encoded, body, call.request.content_length or MAX_REQUEST_BYTES)
+    each = await convert_body(call, _encoded, body)
     applied = await call.caller.client.atomic(*each, idempotency_key=call.header(IDEMPOTENCY_KEY))
     return json_response(Applied(applied.revision, applied.results[: len(body.steps)]))
 

@@ -1,12 +1,13 @@
 """Sagas and TCC: starting them, following them, attending to them, and exposing HTTP steps."""
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from aiohttp.web import Response
-from msgspec import Meta, Struct
+from msgspec import Struct, structs
 
 from kvstore.api.http.call import Call
 from kvstore.api.http.responses import json_response
+from kvstore.api.http.routes.shared import Dropped, HowMany, NamespaceQuery, Pace, Wait
 from kvstore.api.http.routing import Fields, Routes
 from kvstore_client.chains import ChainInfo
 from kvstore_client.errors import Invalid
@@ -17,18 +18,16 @@ from kvstore_client.workflows.runs import DEFAULT_STEP_TIMEOUT
 routes = Routes()
 
 _WORKFLOW, _STEP = "/v1/workflows/{key}", "/v1/steps/{step}"
-_MOST_WAIT_SECONDS = 60
 
 
-class Listing(Fields):
-    namespace: str | None = None
+class WorkflowsQuery(NamespaceQuery):
     only: Only = "all"
     after: str = ""
-    limit: Annotated[int, Meta(ge=1, le=MAX_BATCH_OPERATIONS)] = MAX_BATCH_OPERATIONS
+    limit: HowMany = MAX_BATCH_OPERATIONS
 
 
 class Waiting(Fields):
-    wait: Annotated[float, Meta(ge=0, le=_MOST_WAIT_SECONDS)] = 0
+    wait: Wait = 0
 
 
 class NewStep(Fields):
@@ -49,13 +48,10 @@ class Attention(Fields):
     note: str = ""
 
 
-class HttpStep(Fields):
+class HttpStep(Pace, kw_only=True):
     url: str
     callers: list[str] = []
     secret: str | None = None
-    visibility: float | None = None
-    retry: list[float] | None = None
-    max_attempts: int | None = None
 
 
 class Summary(Struct):
@@ -74,11 +70,7 @@ class Exposed(Struct):
     secret: str
 
 
-class DroppedStep(Struct):
-    dropped: str
-
-
-@routes.add("GET", "/v1/workflows", "List workflows", query=Listing, result=Workflows)
+@routes.add("GET", "/v1/workflows", "List workflows", query=WorkflowsQuery, result=Workflows)
 async def list_workflows(call: Call) -> Response:
     query = call.query
     try:
@@ -136,23 +128,14 @@ async def show_chain(call: Call, name: str) -> Response:
 
 @routes.add("PUT", _STEP, "Expose a step that is posted to a URL", body=HttpStep, result=Exposed)
 async def expose_step(call: Call, name: str) -> Response:
-    body = await call.body(HttpStep)
-    secret = await call.caller.client.http_step(
-        name,
-        body.url,
-        callers=body.callers,
-        secret=body.secret,
-        visibility=body.visibility,
-        retry=body.retry,
-        max_attempts=body.max_attempts,
-    )
-    return json_response(Exposed(secret))
+    settings = structs.asdict(await call.body(HttpStep))
+    return json_response(Exposed(await call.caller.client.http_step(name, **settings)))
 
 
-@routes.add("DELETE", _STEP, "Remove a step", result=DroppedStep)
+@routes.add("DELETE", _STEP, "Remove a step", result=Dropped)
 async def drop_step(call: Call, name: str) -> Response:
     await call.caller.client.drop_step(name)
-    return json_response(DroppedStep(name))
+    return json_response(Dropped(name))
 
 
 def _step(given: str | NewStep) -> str | Step:
