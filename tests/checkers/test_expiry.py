@@ -1,7 +1,8 @@
 import pytest
 
 from kvstore_chaos.checkers import check
-from kvstore_chaos.history import Recorder
+from kvstore_chaos.history import HistoryError, Recorder
+from tests.checkers.histories import script
 
 
 def judged(outcome, *reads):
@@ -31,3 +32,12 @@ def judged(outcome, *reads):
 )
 def test_a_key_lives_for_at_least_its_ttl_and_then_goes(outcome, reads, violations):
     assert judged(outcome, *reads) == violations
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [("0 did write 9", "only once"), ("0 invoke read\n0 ok read time=null", "with a time")],
+)
+def test_a_history_that_cannot_be_judged_is_an_error(lines, cause):
+    with pytest.raises(HistoryError, match=cause):
+        check(script(f"0 did write 2\n{lines}"), "expiry")

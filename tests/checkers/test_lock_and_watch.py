@@ -2,6 +2,7 @@ import pytest
 
 from kvstore_chaos.checkers import check
 from kvstore_chaos.history import HistoryError, Recorder
+from tests.checkers.histories import script
 
 
 def violations(model, *operations):
@@ -25,6 +26,33 @@ def violations(model, *operations):
 )
 def test_a_lock(operations, found):
     assert violations("lock", *operations) == found
+
+
+def found_in(model, text):
+    return [violation.name for violation in check(script(text), model).violations]
+
+
+def test_a_slow_acquire_does_not_hide_that_tokens_went_back_around_it():
+    history = """0 invoke acquire
+                 1 did acquire 3
+                 1 did acquire 1
+                 0 ok acquire 2"""
+    assert found_in("lock", history) == ["token-regressed"]
+
+
+@pytest.mark.parametrize("outcome", ["fail", "info"])
+def test_a_hold_counts_though_its_release_did_not_succeed(outcome):
+    history = f"""0 invoke release [1,0,2]
+                  0 {outcome} release
+                  1 did release [2,1,3]"""
+    assert found_in("lock", history) == ["two-holders"]
+
+
+@pytest.mark.parametrize(("value", "found"), [("null", []), ("1", ["invented-event"])])
+def test_only_a_delete_in_doubt_explains_a_delete_event(value, found):
+    history = f"""0 invoke write {{"a":{value}}}
+                  1 did poll {{"prefix":"","after":4,"through":9,"events":[[5,"a",null]]}}"""
+    assert found_in("watch", history) == found
 
 
 FIRST, SECOND, DELETE = [[5, "a", 1], [5, "b", 1]], [[6, "a", 2]], [[7, "b", None]]

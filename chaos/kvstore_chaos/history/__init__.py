@@ -3,7 +3,7 @@
 An *event* is one line of a history. An *operation* is an `invoke` event joined with its
 completion: `ok` took effect between the two, `fail` had no effect, and `info` (or no completion)
 may take effect at any later moment or never. The order of events is real-time order; the `time`
-field serves only charts and staleness.
+field serves only charts, staleness and expiry.
 
     recorder = Recorder(clock=time.monotonic_ns)
     recorder.invoke(0, "write", 7, key="k", node="n1")

@@ -18,11 +18,19 @@ def check_expiry(history: History, limits: Limits) -> Verdict:
     return Verdict.of(first_of_each(found), "No key went early, came back or stayed for ever.")
 
 
+def _is_timed(operation: Operation) -> bool:
+    last_ns = operation.end_ns if operation.outcome == "ok" else operation.start_ns
+    return isinstance(operation.start_ns, int | float) and isinstance(last_ns, int | float)
+
+
 def _violations(operations: list[Operation]) -> Iterator[Violation]:
     for operation in operations:
-        if operation.f not in ("write", "read", "final-read") or operation.start_ns is None:
+        if operation.f not in ("write", "read", "final-read") or not _is_timed(operation):
             raise operation.malformed("expiry has write, read and final-read, each with a time")
-    write = next((op for op in operations if op.f == "write"), None)
+    writes = [op for op in operations if op.f == "write"]
+    if len(writes) > 1:
+        raise writes[1].malformed("a key is written only once")
+    write = writes[0] if writes else None
     if write is not None and not isinstance(write.value, int | float):
         raise write.malformed("a write's value is its TTL in seconds")
     reads = [op for op in operations if op.f != "write" and op.outcome == "ok"]

@@ -21,13 +21,18 @@ def check_lock(history: History, limits: Limits) -> Verdict:
 
 
 def _violations(operations: list[Operation]) -> Iterator[Violation]:
-    done = [operation for operation in operations if operation.outcome == "ok"]
+    # A release tells how long the lock was held, however the release itself ended.
+    done = [op for op in operations if op.outcome == "ok" or op.f == "release"]
     for operation in done:
         if not _is_well_formed(operation):
             raise operation.malformed("a lock has acquire, write and release, each with its token")
 
     acquires = sorted((op for op in done if op.f == "acquire"), key=lambda op: op.result)
-    for lower, higher in pairwise(acquires):
+    last_begun = None  # of those with lower tokens
+    for previous, higher in pairwise(acquires):
+        if last_begun is None or previous.start > last_begun.start:
+            last_begun = previous
+        lower = previous if previous.result == higher.result else last_begun
         if lower.result == higher.result or higher.end < lower.start:
             message = f"{lower} came after {higher}, yet its token is no higher."
             yield Violation.among("token-regressed", message, lower, higher)
@@ -46,7 +51,8 @@ def _violations(operations: list[Operation]) -> Iterator[Violation]:
 
 
 def _is_well_formed(operation: Operation) -> bool:
-    match operation.f, operation.result, operation.revision:
+    given = operation.result if operation.f == "acquire" else operation.value
+    match operation.f, given, operation.revision:
         case ("acquire", int(), _) | ("write", int(), int()):
             return True
         case "release", [int(), int() | float(), int() | float()], _:

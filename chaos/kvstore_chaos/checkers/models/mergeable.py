@@ -6,6 +6,7 @@ Once all is healed, the run records a `final-read` of every key on every node.
 """
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from kvstore_chaos.checkers.limits import Limits
 from kvstore_chaos.checkers.verdict import Verdict, Violation, first_of_each
@@ -19,12 +20,14 @@ Judge = Callable[[list[Operation], Operation], Iterator[Violation]]
 
 def check_mergeable(history: History, limits: Limits) -> Verdict:
     found: list[Violation] = []
+    unread = []
     for key, operations in by_key(history.operations).items():
         limits.enforce()
         finals = [op for op in operations if op.f == "final-read" and op.outcome == "ok"]
         updates = [op for op in operations if op.f != "final-read"]
         if not finals:
-            return Verdict("unknown", f"Key {show(key)} lacks a final-read.")
+            unread.append(key)
+            continue
         for final in finals[1:]:
             if freeze(final.result) != freeze(finals[0].result):
                 message = f"{finals[0]} and {final} still disagree."
@@ -35,10 +38,15 @@ def check_mergeable(history: History, limits: Limits) -> Verdict:
         if updates:
             applied = [update for update in updates if update.outcome != "fail"]
             found += _JUDGES[updates[0].f](applied, finals[0])
+    if unread and not found:
+        return Verdict("unknown", f"Key {show(unread[0])} lacks a final-read.")
     return Verdict.of(first_of_each(found), "The replicas converged and lost no update.")
 
 
 def _counter(updates: list[Operation], final: Operation) -> Iterator[Violation]:
+    for update in updates:
+        update.shaped(update.value, float)
+    final.shaped(final.result, float | None)
     sure = sum(update.value for update in updates if update.outcome == "ok")
     unsure = [update.value for update in updates if update.outcome != "ok"]
     count = final.result or 0
@@ -50,7 +58,7 @@ def _counter(updates: list[Operation], final: Operation) -> Iterator[Violation]:
 
 def _set(updates: list[Operation], final: Operation) -> Iterator[Violation]:
     """A discard may have seen any add begun before it ended, and has seen its session's."""
-    present = final.result or []
+    present = final.shaped(final.result, list[Any] | None) or []
     adds = [update for update in updates if update.f == "add"]
 
     def discards_after(add: Operation) -> list[Operation]:
@@ -72,7 +80,9 @@ def _set(updates: list[Operation], final: Operation) -> Iterator[Violation]:
 
 
 def _versions(updates: list[Operation], final: Operation) -> Iterator[Violation]:
-    present = final.result or []
+    present = final.shaped(final.result, list[Any] | None) or []
+    for write in updates:
+        write.shaped(write.value, tuple[Any, list[Any]])
     for write in updates:
         value = write.value[0]
         replacing = [update for update in updates if value in update.value[1]]

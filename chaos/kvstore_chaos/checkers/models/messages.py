@@ -2,8 +2,8 @@
 
 `publish` sends one message, whose value is unique, under an ordering key. It is ok if the message
 was committed, and fails if it was rolled back. `owe` says that one left in doubt must arrive all
-the same. `deliver` is a consumer being handed a value. The last
-`read` of each key gives, for each group, the values in the order that it applied them.
+the same. `deliver` is a consumer being handed a value. The last `read` of each key gives, for each
+group, the values in the order that it applied them.
 """
 
 from collections import Counter
@@ -34,8 +34,6 @@ def check_messages(history: History, limits: Limits) -> Verdict:
         elif operation.f == "read" and operation.outcome == "ok":
             operation.shaped(operation.result, dict[str, list[_Value]])
             reads[operation.key] = operation
-    if not reads or sent.keys() - reads.keys():
-        return Verdict("unknown", "The effects were not all read.")
 
     violations = []
     for delivery in deliveries:
@@ -45,6 +43,9 @@ def check_messages(history: History, limits: Limits) -> Verdict:
             violations.append(Violation.among("rolled-back-delivered", message, publish, delivery))
     for key, read in reads.items():
         violations += _check_key(sent.get(key, {}), promised.get(key, []), read)
+    read_keys = {key for key, read in reads.items() if read.result}
+    if not violations and (not read_keys or sent.keys() - read_keys):
+        return Verdict("unknown", "The effects were not all read.")
     valid = "Every committed message took effect once in each group, in order, and no other."
     return Verdict.of(first_of_each(violations), valid, deliveries=len(deliveries))
 

@@ -44,7 +44,8 @@ class _Writes:
         known = [write for write in writes if isinstance(write.revision, int)]
         self._by_revision = {write.revision: write for write in known}
         self._revisions = sorted(self._by_revision)
-        self._maybe_deleted = {key for op in writes if op.outcome == "info" for key in op.value}
+        unsure = (pair for op in writes if op.outcome == "info" for pair in op.value.items())
+        self._maybe_deleted = {key for key, value in unsure if value is None}
         self._seen_at: dict[int, int] = {}
 
     def judge(self, operation: Operation) -> Iterator[Violation]:
