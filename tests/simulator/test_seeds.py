@@ -1,3 +1,4 @@
+import asyncio
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import pytest
 from kvstore.replication.strong.reads import ReadRounds
 from kvstore_chaos.simulator import campaign
 from kvstore_chaos.simulator.run import Scenario, simulate
+from kvstore_chaos.workloads.register import Register
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -39,6 +41,23 @@ def test_a_failure_prints_the_command_that_replays_it(monkeypatch, capsys, tmp_p
     assert "ZeroDivisionError: planted" in output
     assert "kvstore sim --seed 7 --nodes 3 --workload register --faults kill" in output
     assert (tmp_path / "report.html").exists()
+
+
+@pytest.mark.parametrize("collected", [False, True])
+def test_a_crash_in_a_task_that_nobody_awaits_fails_the_seed(monkeypatch, collected):
+    tasks = []
+
+    async def crash():
+        raise ZeroDivisionError("planted")
+
+    async def step(self, process):
+        tasks.append(asyncio.create_task(crash()))
+        if collected:
+            tasks.clear()
+
+    monkeypatch.setattr(Register, "step", step)
+    verdict = simulate(Scenario.of(0, 1, "register", "strong", ())).verdict
+    assert "ZeroDivisionError: planted" in verdict.reason
 
 
 def test_quorums_of_one_are_caught_and_the_replay_command_sets_them_too(capsys):

@@ -116,6 +116,7 @@ async def repeating(action: Callable[[], Any]) -> AsyncIterator[None]:
         yield
     finally:
         task.cancel()
-        await asyncio.gather(task, return_exceptions=True)
+        if not task.get_loop().is_closed():  # as when the simulator abandons a failed run
+            await asyncio.gather(task, return_exceptions=True)
     if not task.cancelled():
         task.result()

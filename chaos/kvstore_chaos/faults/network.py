@@ -6,7 +6,7 @@ from random import Random
 
 from kvstore_chaos.faults.base import Fault, SimulatedTarget, Target, repeating
 
-ROUND_TRIPS_MS = {
+_ROUND_TRIPS_MS = {
     "in a data centre": (1, 2),
     "across a city": (15, 15),
     "between regions": (30, 50),
@@ -15,7 +15,7 @@ ROUND_TRIPS_MS = {
 
 
 async def _delay(target: Target, random: Random) -> AsyncIterator[str]:
-    distance, bounds = random.choice(list(ROUND_TRIPS_MS.items()))
+    distance, bounds = random.choice(list(_ROUND_TRIPS_MS.items()))
     round_trip_ms = random.randint(*bounds)
     await target.delay(round_trip_ms)
     yield f"{round_trip_ms} ms, as {distance}"

@@ -35,7 +35,7 @@ class Frames(OnStage):
         return socket
 
     def _renumbered(self, body: bytes) -> bytes:
-        """Or else the node would take every write for a repeat. One with an odd id is left be."""
+        """Or else the node would take every write for a repeat. Only id 1 is renumbered."""
         request = _unpacked(body)
         if not isinstance(request, list) or len(request) < 7 or request[0] != 1:
             return body

@@ -39,8 +39,8 @@ _FIELDS: dict[str, Any] = {
 class Requests(OnStage):
     """An input is what one connection sends, but `Content-Length: *` stands for the true length."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def _set_stage(self) -> None:
+        super()._set_stage()
         stage = self.stage
         stage.loop.run_in_executor = self._run_inline  # type: ignore[attr-defined]
 

@@ -15,6 +15,7 @@ from kvstore.settings import Tuning
 from kvstore_chaos.fuzzing.furnishing import Furnished, outcome_in
 from kvstore_chaos.simulator.cluster import ADMIN_TOKEN, SimulatedCluster
 from kvstore_chaos.simulator.loop import VirtualLoop
+from kvstore_chaos.simulator.run import raise_unheeded
 from kvstore_client import wire
 
 T = TypeVar("T")
@@ -106,6 +107,7 @@ class Stage(Furnished):
             self._machine.stop(power_lost=False)
             self._machine.start()
             self._await_leader()
+            raise_unheeded(self.loop)
         finally:
             self.loop.close()
 
@@ -119,13 +121,16 @@ class OnStage:
     INPUTS_PER_NODE = 200
 
     def __init__(self) -> None:
+        self._set_stage()
+
+    def _set_stage(self) -> None:
         self.history: list[bytes] = []
         self.stage = Stage()
 
     def feed(self, data: bytes) -> None:
         if len(self.history) == self.INPUTS_PER_NODE:
             self.close()
-            type(self).__init__(self)
+            self._set_stage()
         self.history.append(data)
         self.deliver(data)
         assert self.stage.node.strong.raft.leadership is not None, "the node no longer leads"

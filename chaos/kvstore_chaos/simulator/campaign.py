@@ -13,7 +13,8 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import track
 
-from kvstore_chaos.checkers import explain
+from kvstore_chaos.checkers import Verdict, combine, explain
+from kvstore_chaos.checkers.verdict import Status
 from kvstore_chaos.choices import Choices as SharedChoices
 from kvstore_chaos.report import write_report
 from kvstore_chaos.simulator.machine import Machine
@@ -31,7 +32,7 @@ class Choices(SharedChoices):
 @dataclass(frozen=True)
 class _Summary:
     scenario: Scenario
-    exit_code: int
+    status: Status
     reason: str
     tallies: Counter[str]
 
@@ -45,14 +46,14 @@ def _summarize(scenario: Scenario) -> _Summary:
         elections=result.terms,
         seconds=round(result.seconds),
     )
-    return _Summary(scenario, result.verdict.exit_code, result.verdict.reason, tallies)
+    return _Summary(scenario, result.verdict.status, result.verdict.reason, tallies)
 
 
 def sweep(seeds: range, choices: Choices, jobs: int | None) -> int:
     started = time.monotonic()
     tallies: Counter[str] = Counter()
     workloads: Counter[str] = Counter()
-    exit_codes: Counter[int] = Counter()
+    statuses: Counter[Status] = Counter()
     jobs = min(jobs or os.cpu_count() or 1, len(seeds))
     console = Console(stderr=True)
     with multiprocessing.Pool(jobs, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
@@ -62,8 +63,8 @@ def sweep(seeds: range, choices: Choices, jobs: int | None) -> int:
             scenario = summary.scenario
             tallies += summary.tallies
             workloads[scenario.workload] += 1
-            exit_codes[summary.exit_code] += 1
-            if summary.exit_code:
+            statuses[summary.status] += 1
+            if summary.status != "valid":
                 print(f"{_describe(scenario)}\n  {summary.reason.strip().splitlines()[-1]}")
                 print(f"  replay: {choices.command(scenario.seed)}", flush=True)
     print(", ".join(f"{name} {count}" for name, count in sorted(workloads.items())))
@@ -73,10 +74,10 @@ def sweep(seeds: range, choices: Choices, jobs: int | None) -> int:
         f"({time.monotonic() - started:.0f} real)"
     )
     print(
-        f"{len(seeds)} seeds: {exit_codes[0]} valid, {exit_codes[1]} invalid, "
-        f"{exit_codes[3]} unknown"
+        f"{len(seeds)} seeds: {statuses['valid']} valid, {statuses['invalid']} invalid, "
+        f"{statuses['unknown']} unknown"
     )
-    return 1 if exit_codes[1] else 3 if exit_codes[3] else 0
+    return combine(*(Verdict(status, "") for status in statuses)).exit_code
 
 
 class _NodeLog(logging.Handler):

@@ -6,6 +6,7 @@ import heapq
 from collections.abc import Callable, Coroutine
 from contextvars import Context
 from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakSet
 
 T = TypeVar("T")
 
@@ -39,6 +40,8 @@ class _Scheduler:
         self._events: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
         self._order = 0
         self._tasks: dict[asyncio.Task[Any], None] = {}
+        self._failed: WeakSet[asyncio.Task[Any]] = WeakSet()
+        self._unheeded: list[BaseException] = []
         self._closed = False
 
     def at(self, when: float, callback: Callable[..., None], *arguments: Any) -> None:
@@ -62,6 +65,17 @@ class _Scheduler:
             return task.result()
         finally:
             asyncio._set_running_loop(outer)
+
+    def unheeded_errors(self) -> list[BaseException]:
+        """What tasks have raised that nobody awaited, whether or not they have been collected."""
+        alive = [task.exception() for task in self._failed if task._log_traceback]
+        self._unheeded += filter(None, alive)
+        return sorted(self._unheeded, key=repr)
+
+    def _on_task_done(self, task: asyncio.Task[Any]) -> None:
+        del self._tasks[task]
+        if task._log_traceback:  # asking for the exception would count as heeding it
+            self._failed.add(task)
 
     def close(self) -> None:
         """Ends the tasks now. Left to the garbage collector, they would end inside another run."""
@@ -100,7 +114,7 @@ class _Scheduler:
     def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
         task: asyncio.Task[Any] = asyncio.Task(coro, loop=self, **options)  # type: ignore[arg-type]
         self._tasks[task] = None
-        task.add_done_callback(self._tasks.pop)
+        task.add_done_callback(self._on_task_done)
         return task
 
     def get_debug(self) -> bool:
@@ -113,7 +127,9 @@ class _Scheduler:
         return self._closed
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
-        """Only the garbage collector's notes on unawaited tasks come here, at no fixed time."""
+        """Only the garbage collector's notes come here. Their time is not fixed, so none raises."""
+        if isinstance(context.get("future"), asyncio.Task) and "exception" in context:
+            self._unheeded.append(context["exception"])
 
 
 if TYPE_CHECKING:

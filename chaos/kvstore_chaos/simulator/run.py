@@ -23,7 +23,7 @@ from kvstore_chaos.simulator.invariants import Broken, difference_between
 from kvstore_chaos.simulator.loop import Stuck, VirtualLoop
 from kvstore_chaos.workloads import WORKLOADS, Stage, Workload
 from kvstore_chaos.workloads.base import check_table_settings, within
-from kvstore_client import OutcomeUnknown, Unavailable
+from kvstore_client import KVStoreError, OutcomeUnknown, Unavailable
 
 _RECOVERY_SECONDS = 30.0
 _LONGEST_RUN_SECONDS = 300.0
@@ -109,6 +109,7 @@ def simulate(scenario: Scenario) -> Result:
     try:
         with quiet_nodes():
             difference = loop.run(_run(workload, cluster, plan, random), _LONGEST_RUN_SECONDS)
+        raise_unheeded(loop)
         verdict = judge(workload, recorder.history(), Limits(steps=_MOST_SEARCH_STEPS))
         if difference is not None:
             verdict = combine(verdict, _failure("replicas-differ", difference))
@@ -143,6 +144,13 @@ async def _run(
 
     await within(_RECOVERY_SECONDS, equal)
     return difference()
+
+
+def raise_unheeded(loop: VirtualLoop) -> None:
+    """A background task may meet a failure of the cluster, but it may not crash."""
+    for error in loop.unheeded_errors():
+        if not isinstance(error, KVStoreError):
+            raise error
 
 
 def _tuning(random: Random) -> Tuning:
