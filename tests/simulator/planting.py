@@ -6,8 +6,10 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from kvstore_chaos.faults import FAULTS
 from kvstore_chaos.simulator.run import Scenario, simulate
 from kvstore_chaos.workloads import WORKLOADS
+from tests.simulator.ambushes import AMBUSHES
 
 MOST_SEEDS = 400
 
@@ -23,11 +25,10 @@ class Bug:
     """The violations that rightly describe it. A mere crash of the planted code is not one."""
     workload: str
     faults: str
+    """Names from `FAULTS` or `AMBUSHES`, between commas."""
     nodes: int = 3
     mode: str | None = None
     """By default the workload's first."""
-    first_seed: int = 0
-    """Where the hunt starts. One that caught it lately saves time, and any other is as good."""
 
     def plant(self, monkeypatch):
         original = getattr(self.owner, self.function)
@@ -42,7 +43,7 @@ class Bug:
         faults = tuple(filter(None, self.faults.split(",")))
         mode = self.mode or next(iter(WORKLOADS[self.workload].modes))
         others = Counter()
-        for seed in range(self.first_seed, self.first_seed + MOST_SEEDS):
+        for seed in range(MOST_SEEDS):
             scenario = Scenario.of(seed, self.nodes, self.workload, mode, faults)
             names = {found.name for found in simulate(scenario).verdict.violations}
             if names & self.caught_as:
@@ -52,6 +53,8 @@ class Bug:
         raise AssertionError(f"{MOST_SEEDS} seeds did not catch the bug, but found {dict(others)}")
 
     def check(self, monkeypatch):
+        for name in AMBUSHES.keys() & self.faults.split(","):
+            monkeypatch.setitem(FAULTS, name, AMBUSHES[name])
         with monkeypatch.context() as patch:
             self.plant(patch)
             scenario = self.hunt()

@@ -39,8 +39,7 @@ BUGS = [
         *(Raft, "_acknowledge", "min(self._matched, self._log.durable)", "self._matched"),
         caught_as=LOST_COMMIT,
         workload="set",
-        faults="blackout,kill-all,slow-disk",
-        first_seed=39,
+        faults="followers-writes-lost",
     ),
     Bug(
         "a read skips the leadership check",
@@ -61,8 +60,7 @@ BUGS = [
         *(Leader, "committed", "index >= self.first_index", "True"),
         caught_as=LOST_COMMIT,
         workload="set",
-        faults="depose,lossy",
-        first_seed=21,
+        faults="depose",
     ),
     Bug(
         "a vote is not saved",
@@ -83,8 +81,7 @@ BUGS = [
         *(Campaign, "_carries", "healths.count(Health.SOUND)", "len(healths)"),
         caught_as=LOST_COMMIT,
         workload="set",
-        faults="truncated-file,bit-flip,majority,leader",
-        first_seed=202,
+        faults="second-copy-lost",
     ),
     Bug(
         "the log is trimmed before the engine has flushed",
@@ -112,8 +109,7 @@ BUGS = [
         *(Forwarder, "on_leader_change", "Outcome.in_doubt", "Outcome.retry"),
         caught_as={"unexpected-element"},
         workload="set",
-        faults="one-way,leader,delay",
-        first_seed=19,
+        faults="one-way",
     ),
     Bug(
         "a new leader trusts the fastest wall clock",

@@ -73,7 +73,7 @@ BUGS = [
         caught_as={"staleness"},
         workload="cache",
         faults="",
-        first_seed=28,
+        nodes=1,
     ),
     Bug(
         "the cache answers a session that came from elsewhere",

@@ -40,7 +40,7 @@ BUGS = [
         caught_as=STALE | {"replicas-differ"},
         workload="register",
         faults="delay,slow-disk",
-        first_seed=11,
+        nodes=5,
     ),
     QuorumBug(
         "a write ignores the tags of others",
