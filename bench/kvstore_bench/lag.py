@@ -5,23 +5,21 @@ import itertools
 import time
 from contextlib import AsyncExitStack
 
-from kvstore_bench.load import ClosedLoop, Dataset
+from kvstore_bench.load import ClosedLoop, Dataset, Workload
 from kvstore_bench.results import Sample
 from kvstore_bench.systems import CALL_SECONDS, NODES, BenchError, Connection, System
 
 _PEAK_IN_FLIGHT = 64
 _PACE_SECONDS = 0.002
 _PROBE_SECONDS = 0.005
+_PROBE_VALUE = b"x"
 
 
-class Lag:
+class Lag(Workload):
     """Finds the peak write rate, then probes under half of it. The figure is the p99, in seconds.
 
     A probe's lag includes the read that finds it, so it is an upper bound.
     """
-
-    def missing(self) -> list[str]:
-        return []
 
     async def run(self, system: System, data: Dataset, seconds: float) -> Sample:
         peak = await ClosedLoop("put", _PEAK_IN_FLIGHT).run(system, data, seconds)
@@ -62,13 +60,15 @@ async def _write_steadily(writer: Connection, data: Dataset, rate: float, second
 
 
 async def _probe(writer: Connection, readers: list[Connection], key: str) -> float:
-    await writer.put(key, b"x")
+    await writer.put(key, _PROBE_VALUE)
     acknowledged_at = time.perf_counter()
 
     async def find(reader: Connection) -> None:
-        while await reader.get(key) is None:
+        while (found := await reader.get(key)) is None:
             if time.perf_counter() - acknowledged_at > CALL_SECONDS:
                 raise BenchError(f"a write was not replicated within {CALL_SECONDS} seconds")
+        if found != _PROBE_VALUE:
+            raise BenchError("a write was replicated with the wrong value")
 
     await asyncio.gather(*map(find, readers))
     return time.perf_counter() - acknowledged_at

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import random
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -47,16 +48,22 @@ class Dataset:
         return [value == self.values[key] for key, value in zip(some, found, strict=True)]
 
 
+class Workload(ABC):
+    def missing(self) -> list[str]:
+        """What it needs that is not installed, each with the command that installs it."""
+        return []
+
+    @abstractmethod
+    async def run(self, system: System, data: Dataset, seconds: float) -> Sample: ...
+
+
 @dataclass(frozen=True)
-class ClosedLoop:
+class ClosedLoop(Workload):
     """Callers that each make their next call as soon as the last is answered."""
 
     operation: Operation
     in_flight: int
     connections: int = 1
-
-    def missing(self) -> list[str]:
-        return []
 
     async def run(self, system: System, data: Dataset, seconds: float) -> Sample:
         node = system.leader().node
@@ -117,11 +124,8 @@ class ClosedLoop:
         return Sample.of_calls(latencies, taken, errors)
 
 
-class WarmReads:
+class WarmReads(Workload):
     """One caller's gets, after its client has read every key once."""
-
-    def missing(self) -> list[str]:
-        return []
 
     async def run(self, system: System, data: Dataset, seconds: float) -> Sample:
         async with system.connect(system.leader().node) as connection:
@@ -129,14 +133,11 @@ class WarmReads:
             return await ClosedLoop("get", 1).drive([connection], data, seconds)
 
 
-class Failover:
+class Failover(Workload):
     """Seconds from killing the leader until a follower acknowledges a write sent after that.
 
     A new write leaves every 10 ms, so that neither client's timeout nor its backoff is measured.
     """
-
-    def missing(self) -> list[str]:
-        return []
 
     async def run(self, system: System, data: Dataset, seconds: float) -> Sample:
         await asyncio.sleep(_SETTLE_SECONDS)

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from dataclasses import dataclass
 
-from kvstore_bench.load import Dataset
+from kvstore_bench.load import Dataset, Workload
 from kvstore_bench.results import Sample
 from kvstore_bench.systems import CALL_SECONDS, BenchError, System
 from kvstore_client.messaging import AsyncGroup, AsyncTopic
@@ -17,7 +17,7 @@ _FILLED_AT_ONCE = 1000
 
 
 @dataclass(frozen=True)
-class Messages:
+class Messages(Workload):
     """Callers that each publish, wait until the oldest message is acknowledged, and start again.
 
     With no backlog that is one of those in flight. A backlog is read from one end while it grows
@@ -26,9 +26,6 @@ class Messages:
 
     in_flight: int
     backlog_per_key: int = 0
-
-    def missing(self) -> list[str]:
-        return []
 
     async def run(self, system: System, data: Dataset, seconds: float) -> Sample:
         backlog = self.backlog_per_key * len(data.keys)
@@ -43,7 +40,7 @@ class Messages:
                 await topic.publish_many(itertools.islice(values, count))
             sample = await self._drive(topic, group, data, seconds)
             if (await topic.info()).messages != backlog:
-                return sample.with_error("as many were not finished as were published")
+                return sample.with_error("the backlog did not keep its length")
         return sample
 
     async def _drive(

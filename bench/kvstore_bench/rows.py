@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Any, Protocol
+from typing import Any
 
 import uvloop
 
 from kvstore_bench import checker
 from kvstore_bench.growth import idle
 from kvstore_bench.growth.rows import GROWTH, Growth
+from kvstore_bench.histories import Case
 from kvstore_bench.lag import Lag
-from kvstore_bench.load import ClosedLoop, Dataset, Failover, WarmReads
+from kvstore_bench.load import ClosedLoop, Dataset, Failover, WarmReads, Workload
 from kvstore_bench.messages import Messages
 from kvstore_bench.method import Method
 from kvstore_bench.results import Result, Sample, Unit
@@ -23,11 +24,6 @@ from kvstore_bench.systems.sagas import SAGAS_IN_FLIGHT, Dbos, DbosOnce, Sagas, 
 from kvstore_bench.systems.valkey import Valkey
 from kvstore_bench.transfer import Transfers
 from kvstore_bench.wrk import Wrk
-
-
-class Workload(Protocol):
-    def missing(self) -> list[str]: ...
-    async def run(self, system: System, data: Dataset, seconds: float) -> Sample: ...
 
 
 @dataclass(frozen=True)
@@ -80,7 +76,7 @@ class Check:
     """The whole `kvstore check` process on one generated history."""
 
     name: str
-    case: checker.Case
+    case: Case
     target: float | None
 
     @property
@@ -91,8 +87,8 @@ class Check:
         return []
 
     def measure(self, method: Method) -> Result:
-        (timed,) = checker.measure([self.case], method.runs)
-        return Result(self.name, self.title, "s", self.target, Sample(timed.seconds))
+        cost = checker.measure(self.case, method.runs)
+        return Result(self.name, self.title, "s", self.target, Sample(cost.seconds))
 
 
 Row = Comparison | Check | Growth

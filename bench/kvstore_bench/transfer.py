@@ -5,9 +5,9 @@ import random
 import time
 from dataclasses import dataclass
 
-from kvstore_bench.load import Dataset
+from kvstore_bench.load import Dataset, Workload
 from kvstore_bench.results import Sample
-from kvstore_bench.systems import Connection, System
+from kvstore_bench.systems import BenchError, Connection, System
 
 _BALANCE_BYTES = 8
 _READS_AT_ONCE = 128
@@ -24,13 +24,12 @@ def _added(value: bytes, amount: int) -> bytes:
 
 
 @dataclass(frozen=True)
-class Transfers:
+class Transfers(Workload):
     in_flight: int
 
-    def missing(self) -> list[str]:
-        return []
-
     async def run(self, system: System, data: Dataset, seconds: float) -> Sample:
+        if len(data.keys) < 2:
+            raise BenchError("a transfer needs at least two keys")
         async with system.connect(system.leader().node) as connection:
             await connection.put("warm", b"up")
             sample = await self._drive(connection, data, seconds)

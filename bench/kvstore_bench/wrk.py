@@ -7,10 +7,10 @@ import math
 import shutil
 import subprocess
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from kvstore_bench.load import Dataset
+from kvstore_bench.load import Dataset, Workload
 from kvstore_bench.results import Sample
 from kvstore_bench.systems import CALL_SECONDS, BenchError, HttpPlan, Operation, System
 
@@ -18,7 +18,7 @@ _SCRIPT = Path(__file__).with_suffix(".lua")
 
 
 @dataclass(frozen=True)
-class Wrk:
+class Wrk(Workload):
     operation: Operation
     connections: int
 
@@ -34,8 +34,7 @@ class Wrk:
             # A short run may not reach every key, so this shows only that the puts took effect.
             if any(await data.read_back(connection, data.keys)):
                 return sample
-        cause = sample.first_error or "no value was read back"
-        return replace(sample, errors=sample.errors + 1, first_error=cause)
+        return sample.with_error("no value was read back")
 
     def drive(self, plan: HttpPlan, seconds: float) -> Sample:
         # In files, because the requests hold a token.

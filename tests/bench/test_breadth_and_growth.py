@@ -1,10 +1,11 @@
 """At sizes that show only that the tools do their work and check it."""
 
 import asyncio
+from unittest.mock import MagicMock
 
 import pytest
 
-from kvstore_bench.breadth import features
+from kvstore_bench.breadth import commands, features
 from kvstore_bench.breadth.features import FEATURES, Subject
 from kvstore_bench.breadth.survey import INTERFACES, furnish, survey
 from kvstore_bench.method import Method
@@ -39,6 +40,13 @@ def test_every_feature_works_through_every_interface(cluster, monkeypatch):
     lines = asyncio.run(run())
     assert {line.feature for line in lines} == FEATURES.keys()
     assert [line for line in lines if tuple(line.median_ms) != INTERFACES] == []
+
+
+def test_an_export_with_the_right_number_of_wrong_values_is_not_timed(tmp_path, monkeypatch):
+    monkeypatch.setattr(commands, "Client", MagicMock())
+    monkeypatch.setattr(commands, "_run", lambda *_: (1, b'{"key": "key0", "value": "wrong"}\n'))
+    with pytest.raises(BenchError, match="export did not give"):
+        list(commands.exchange(MagicMock(directory=tmp_path), 10, scale=0))
 
 
 async def test_a_wrong_answer_is_not_timed():

@@ -9,7 +9,8 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from kvstore_bench.checker import CASES, generate
+from kvstore_bench.checker import CASES
+from kvstore_bench.histories import generate
 from kvstore_chaos import checkers
 from kvstore_chaos.commands.check import check
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kvstore_bench.checker import Case, Registers, generate
+from kvstore_bench.histories import Case, Registers, generate
 from kvstore_chaos.checkers import ILLEGAL, Limits, Model, Verdict, check, combine, require_success
 from kvstore_chaos.history import HistoryError
 from tests.checkers.histories import script

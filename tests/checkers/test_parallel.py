@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from kvstore_bench.checker import Case, Registers, generate
+from kvstore_bench.histories import Case, Registers, generate
 from kvstore_chaos import checkers
 from kvstore_chaos.commands import parallel
 from kvstore_chaos.history import HistoryError, parse_history

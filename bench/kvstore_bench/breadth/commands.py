@@ -48,18 +48,18 @@ def start_up(cluster: LocalCluster) -> Iterator[Timed]:
 def exchange(cluster: LocalCluster, value_bytes: int, scale: float) -> Iterator[Timed]:
     count = max(1, int(scale * min(_MOST_KEYS, _MOST_BYTES // value_bytes)))
     table, file = f"bench.imported{value_bytes}", cluster.directory / "lines.jsonl"
+    values = {f"key{number}": random_text(value_bytes) for number in range(count)}
     with file.open("w") as lines:
-        for number in range(count):
-            print(
-                json.dumps({"key": f"key{number}", "value": random_text(value_bytes)}), file=lines
-            )
+        for key, value in values.items():
+            print(json.dumps({"key": key, "value": value}), file=lines)
     with Client(cluster.url) as client:
         client.create_table(table)
     here, detail = ("--dir", cluster.directory), f"{count:,} values of {value_bytes:,} bytes"
     yield Timed("import", _run("import", table, file, *here)[0], detail)
     for command in "export", "scan":
         seconds, output = _run(command, table, *here)
-        if output.count(b"\n") != count:
+        given = [(entry["key"], entry["value"]) for entry in map(json.loads, output.splitlines())]
+        if given != sorted(values.items()):
             raise BenchError(f"kvstore {command} did not give what was imported")
         yield Timed(command, seconds, detail)
 

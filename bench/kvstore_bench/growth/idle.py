@@ -5,9 +5,10 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
-from kvstore_bench.load import ClosedLoop, Dataset
+from kvstore_bench.load import ClosedLoop, Dataset, Workload
 from kvstore_bench.results import Sample
 from kvstore_bench.systems import BenchError, System
+from kvstore_bench.systems.ours import DATA_TABLE
 from kvstore_client import AsyncClient, AsyncWatch
 
 PUTS = ClosedLoop("put", 64)
@@ -21,11 +22,8 @@ Clients = Callable[[], AbstractAsyncContextManager[AsyncClient]]
 
 
 @dataclass(frozen=True)
-class Beside:
+class Beside(Workload):
     idlers: Callable[[Clients], AbstractAsyncContextManager[None]]
-
-    def missing(self) -> list[str]:
-        return []
 
     async def run(self, system: System, data: Dataset, seconds: float) -> Sample:
         leader = system.leader().node
@@ -50,7 +48,7 @@ async def watchers(clients: Clients) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
         watches = []
         for first in range(0, _WATCHERS, _WATCHERS_A_CLIENT):
-            table = (await stack.enter_async_context(clients())).table("bench.data")
+            table = (await stack.enter_async_context(clients())).table(DATA_TABLE)
             for number in range(first, first + _WATCHERS_A_CLIENT):
                 watches.append(await table.watch(f"idle{number}/"))
         async with asyncio.TaskGroup() as tasks:
@@ -81,7 +79,7 @@ async def timers(clients: Clients) -> AsyncIterator[None]:
     """Half keys with a TTL and half delayed messages, all due in an hour."""
     async with clients() as client:
         await client.ensure_topic("bench.later")
-        topic, table = client.topic("bench.later"), client.table("bench.data")
+        topic, table = client.topic("bench.later"), client.table(DATA_TABLE)
         for first in range((await topic.info()).messages, _TIMERS // 2, _TIMERS_AT_ONCE):
             numbers = range(first, first + _TIMERS_AT_ONCE)
             await table.put_many({f"expiring{number}": number for number in numbers}, ttl=_HOUR)

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 from kvstore_bench.load import VALUE_BYTES, ClosedLoop, Dataset
 from kvstore_bench.results import Sample
 from kvstore_bench.systems import NODES, BenchError, Connection, Operation
-from kvstore_bench.systems.ours import KVStore
+from kvstore_bench.systems.ours import DATA_TABLE, KVStore
 from kvstore_client import AsyncClient, Client, Unavailable
 
 TABLE = "bench.large"
@@ -86,7 +86,7 @@ class Large(KVStore):
     async def leave_mark(self) -> Mark:
         value, leader = time.time_ns(), await asyncio.to_thread(self.cluster.leader)
         async with AsyncClient(self.cluster.node_url(leader), timeout=PATIENCE_SECONDS) as client:
-            await client.table("bench.data").put("mark", value)
+            await client.table(DATA_TABLE).put("mark", value)
             return Mark(value, await _applied(client))
 
     async def catch_up(
@@ -101,7 +101,7 @@ class Large(KVStore):
                 with suppress(Unavailable):
                     # An empty node passes even a local read on to the leader.
                     if await _applied(client) >= mark.applied:
-                        if await client.table("bench.data").get("mark", read=read) != mark.value:
+                        if await client.table(DATA_TABLE).get("mark", read=read) != mark.value:
                             raise BenchError("a node that had caught up lacked the last write")
                         return
             await asyncio.sleep(_POLL_SECONDS)

@@ -19,7 +19,7 @@ from kvstore_bench.systems import (
 from kvstore_client import AsyncClient, AsyncTransaction, Client
 
 _NAMESPACE = "bench"
-_TABLE = f"{_NAMESPACE}.data"
+DATA_TABLE = f"{_NAMESPACE}.data"
 _BYTES = "application/octet-stream"
 
 
@@ -41,7 +41,7 @@ class KVStore:
         if not self._token:
             with Client(self.cluster.url) as admin:
                 self._token = admin.create_namespace(_NAMESPACE)
-                admin.create_table(_TABLE, **self.table_options)
+                admin.create_table(DATA_TABLE, **self.table_options)
 
     def stop(self) -> None:
         self.cluster.stop()
@@ -58,11 +58,11 @@ class KVStore:
     async def connect(self, node: int) -> AsyncIterator[Connection]:
         url = self.cluster.node_url(self.cluster.ids[node], self._token)
         async with AsyncClient(url, timeout=CALL_SECONDS) as client:
-            table = client.table(_TABLE)
+            table = client.table(DATA_TABLE)
 
             def transfer(source: str, target: str, change: Change) -> Awaitable[None]:
                 async def body(tx: AsyncTransaction) -> None:
-                    accounts = tx.table(_TABLE)
+                    accounts = tx.table(DATA_TABLE)
                     found = await accounts.get_many([source, target])
                     new = change(found[source], found[target])
                     await accounts.put_many({source: new[0], target: new[1]})
@@ -75,7 +75,7 @@ class KVStore:
         address = self.cluster.nodes[node].http.removeprefix("http://")
 
         def request(key: str, body: bytes, header: str) -> bytes:
-            line = f"{operation.upper()} /v1/kv/{_TABLE}/{key}"
+            line = f"{operation.upper()} /v1/kv/{DATA_TABLE}/{key}"
             token = f"Authorization: Bearer {self._token}"
             return http_request(line, address, body, token, f"{header}: {_BYTES}")
 

@@ -90,4 +90,7 @@ class Plan:
         data = output.read_bytes() if output.exists() else b"{}"
         if not (latencies := msgspec.json.decode(data, type=Latencies)):
             raise BenchError(f"Locust measured nothing: {finished.stderr[-2000:]}")
+        # Failed requests are reported with the figures. Any other failure would go unseen.
+        if finished.returncode and not any(each.errors for each in latencies.values()):
+            raise BenchError(f"Locust failed: {finished.stderr[-2000:]}")
         return latencies
