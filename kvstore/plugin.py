@@ -23,6 +23,7 @@ from kvstore.protocol import (
 from kvstore.replication.durable import DurableStore, fill_store
 from kvstore.replication.plugin import Batch, Context, Done, Mode, Restorable, Traits
 from kvstore.replication.transfer import Chunk, Pull, Receiver, Rows, Sender, Source
+from kvstore.replication.vouching import can_vouch
 from kvstore.settings import TICK_SECONDS
 from kvstore.state import keys, reading
 from kvstore.state.catalog import Catalog, Table
@@ -72,6 +73,7 @@ __all__ = [
     "Unsupported",
     "Verb",
     "Volume",
+    "can_vouch",
     "count_in",
     "encode",
     "fill_store",

@@ -91,6 +91,17 @@ Reply = Callable[[Outcome | Raw], None]
 """Takes an outcome, which is still encoded if it came from another node."""
 
 
+_NIL = 0xC0
+_decode_outcome = msgspec.msgpack.Decoder(Outcome).decode
+
+
+def refusal_of(outcome: Outcome | Raw) -> tuple[str, str] | None:
+    if isinstance(outcome, Outcome):
+        return outcome.refusal
+    # An array, whose first item is the refusal.
+    return None if memoryview(outcome)[1] == _NIL else _decode_outcome(outcome).refusal
+
+
 @dataclass(frozen=True)
 class Verb:
     """The operations that a batch of one verb may hold."""

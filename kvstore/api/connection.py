@@ -15,7 +15,7 @@ from msgspec import Raw
 from kvstore.api.crowd import READ_AHEAD_BYTES, SLICE_BYTES, Claim, Crowd
 from kvstore.api.router import Router
 from kvstore.monitoring.traffic import Traffic
-from kvstore.protocol import Outcome, Request, encode
+from kvstore.protocol import Outcome, Request, encode, refusal_of
 from kvstore.turns import Lane
 from kvstore_client import limits, wire
 
@@ -29,7 +29,6 @@ _REQUEST_OVERHEAD_BYTES = 2 * limits.KIB
 _PUT_OFF_BYTES = _MOST_UNANSWERED_BYTES // 256  # the weight of a request that is over its rate
 _MOST_UNSENT_BYTES = 32 * limits.MIB
 _LARGE_REPLY_BYTES = 256 * limits.KIB  # more than any write's
-_NIL = 0xC0
 
 _decode_request = msgspec.msgpack.Decoder(Request).decode
 _skip = msgspec.msgpack.Decoder(Raw).decode
@@ -192,7 +191,7 @@ class Connection:
                 seat, was_full = claim.seat, self._unanswered_bytes > _MOST_UNANSWERED_BYTES
                 self._unanswered_bytes -= claim.size_bytes + extra_bytes
                 seat.release(claim)
-                if not seat.known and proves_token and _was_accepted(outcome):
+                if not seat.known and proves_token and refusal_of(outcome) is None:
                     seat.recognise()
                 if was_full:
                     self._go_on()
@@ -241,9 +240,3 @@ class Connection:
                 seat.unsent_bytes -= len(frame)
             self._transport.write(frame[start:end])
             seat.count(0)
-
-
-def _was_accepted(outcome: Outcome | Raw) -> bool:
-    if isinstance(outcome, Raw):  # an array, whose first item is the refusal
-        return memoryview(outcome)[1] == _NIL
-    return outcome.refusal is None

@@ -35,7 +35,7 @@ OwnVerb = Callable[[Request, Caller, Reply], None]
 _PLAIN_READS = ("get", "get_many", "scan")
 
 # What a grant lets another namespace do.
-_GRANTED_VERBS = frozenset({"get", "get_many", "scan", "watch", "versions"})
+_GRANTED_VERBS = frozenset({*_PLAIN_READS, "watch", "versions"})
 
 
 class Router:

@@ -16,11 +16,11 @@ from kvstore.launcher.seed import SEED
 from kvstore.node import STRONG_VOLUME
 from kvstore.replication.registry import installed_modes
 from kvstore.runtime.config import NodeConfig
-from kvstore.runtime.disk import claim_data_directory
+from kvstore.runtime.disk import IDENTITY_FILE, claim_data_directory
 from kvstore_client.errors import Invalid
 
 _UNFINISHED = ".restoring"
-_NO_DATA = (_UNFINISHED, "lost+found", "node")
+_NO_DATA = (_UNFINISHED, "lost+found", IDENTITY_FILE)
 
 
 def require_empty(directory: Path) -> None:

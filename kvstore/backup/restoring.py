@@ -12,13 +12,14 @@ from kvstore.ports import Callback, Volume
 from kvstore.protocol import encode
 from kvstore.replication.durable import fill_engine
 from kvstore.replication.plugin import ModeClass, Restorable
+from kvstore.replication.strong.log import Promises
+from kvstore.replication.strong.replica import engine_name
 from kvstore.state import keys, restoration
 from kvstore.state.core import Position
 from kvstore.storage.manifest import Manifest, ManifestFile
 from kvstore.storage.store import POSITION_KEY, Rows
 from kvstore_client.errors import Invalid
 
-_FIRST_STRONG_ENGINE = "engine-1"
 _CLOCK_TOLERANCE_MS = 5000
 # Without its members, a state takes the config's as its founders.
 _LEFT_BEHIND = (keys.MEMBERS, keys.RESTORATION)
@@ -77,4 +78,4 @@ def _restore_strong(volume: Volume, rows: Rows, contents: Contents, done: Callba
         yield POSITION_KEY, encode(restoration.first_position(old))
 
     ManifestFile(volume).save(Manifest())  # which names the format
-    fill_engine(volume.open_engine(_FIRST_STRONG_ENGINE), carried_over(), done)
+    fill_engine(volume.open_engine(engine_name(Promises().engine)), carried_over(), done)

@@ -80,7 +80,7 @@ class Census:
         return 1 + len(topic.groups) // 10
 
     def _workflow(self, totals: Totals, key: bytes, row: bytes) -> int:
-        key = keys.WORKFLOW + key[1:]
+        key = workflows.key_of_unfinished(key)
         if workflow := workflows.load(self._state, key):
             totals.unfinished_workflows += 1
             totals.workflows_needing_attention += workflow.status == "needs_attention"

@@ -7,18 +7,14 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-import msgspec
 from msgspec import Raw
 
 from kvstore.monitoring.timings import Timings
 from kvstore.ports import Clock
-from kvstore.protocol import Outcome, Reply, Request, Verb
+from kvstore.protocol import Outcome, Reply, Request, Verb, refusal_of
 from kvstore.state.catalog import Catalog
 
-_NIL = 0xC0
 _LONG_ARRAY = 0xDC
-
-_decode_outcome = msgspec.msgpack.Decoder(Outcome).decode
 
 
 @dataclass(slots=True)
@@ -50,7 +46,7 @@ class Traffic:
         operations, began = _length(request.operations), self._monotonic()
 
         def counted(outcome: Outcome | Raw) -> None:
-            if refusal := _refusal(outcome):
+            if refusal := refusal_of(outcome):
                 self.refusals[refusal[0]] += 1
             else:
                 series.operations += operations
@@ -73,10 +69,3 @@ def _length(array: Raw) -> int:
     if view[0] < _LONG_ARRAY:
         return view[0] & 0x0F
     return int.from_bytes(view[1 : 3 if view[0] == _LONG_ARRAY else 5])
-
-
-def _refusal(outcome: Outcome | Raw) -> tuple[str, str] | None:
-    if isinstance(outcome, Outcome):
-        return outcome.refusal
-    # The leader's outcome is passed on undecoded, and starts with its refusal.
-    return None if memoryview(outcome)[1] == _NIL else _decode_outcome(outcome).refusal

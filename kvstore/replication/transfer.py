@@ -16,6 +16,9 @@ Rows = list[tuple[bytes, bytes]]
 
 NO_PEER_TO_REPAIR_FROM = "a cluster of one node has no peer to repair it from"
 
+HELD_LOG_BYTES = 192 * 1024 * 1024
+"""How much log may stay in memory for a peer that will need it after its transfer."""
+
 _MOST_ROWS_PER_CHUNK = 1000
 _ASK_AGAIN_TICKS = 20
 _GIVE_UP_TICKS = 100
@@ -78,6 +81,11 @@ class Sender:
 
     def close(self) -> None:
         self._cursors.clear()
+
+    @property
+    def summaries(self) -> list[bytes]:
+        """Of the transfers that are under way, or ended in the last few seconds."""
+        return [cursor.source.summary for cursor in self._cursors.values()]
 
     @property
     def just_finished(self) -> bool:

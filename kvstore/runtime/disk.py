@@ -13,7 +13,7 @@ from pathlib import Path
 from kvstore.ports import Callback, Engine, Space, StorageError
 from kvstore.storage.rocks import RocksEngine
 
-_IDENTITY_FILE = "node"
+IDENTITY_FILE = "node"
 
 
 def _sync(descriptor: int) -> None:
@@ -41,7 +41,7 @@ def _make_directory(path: Path) -> None:
 def claim_data_directory(path: Path, cluster_id: str, node_id: str) -> None:
     """Locks it for the life of this process, and refuses another node's."""
     _make_directory(path)
-    descriptor = os.open(path / _IDENTITY_FILE, os.O_RDWR | os.O_CREAT, 0o600)
+    descriptor = os.open(path / IDENTITY_FILE, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -64,7 +64,7 @@ def leap(state: State) -> None:
     state.store.put(keys.RESTORATION, encode(restoration))
     state.catalog.last_id = max(floor, state.catalog.last_id)
     state.catalog.new_id()
-    first_id = int.from_bytes(state.store.get(keys.FIRST_MESSAGE_ID) or b"\1")
+    first_id = topics.first_free_id(state)
     state.store.put(keys.FIRST_MESSAGE_ID, keys.number(max(floor, first_id)))
     for topic in topics.topics_named(state, ""):
         topic.next_id = max(floor, topic.next_id)

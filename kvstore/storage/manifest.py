@@ -31,7 +31,11 @@ class Segment(Record):
 
     @property
     def name(self) -> str:
-        return f"{self.number:012}.log"
+        return segment_name(self.number)
+
+
+def segment_name(number: int) -> str:
+    return f"{number:012}.log"
 
 
 class Manifest(Record):

@@ -13,12 +13,13 @@ from enum import IntEnum
 from random import Random
 
 from kvstore.ports import StorageError, Volume
-from kvstore.storage.manifest import Manifest, ManifestFile, Segment
+from kvstore.storage.manifest import Manifest, ManifestFile, Segment, segment_name
 
 _MAGIC = b"kvsR"
 _HEADER = struct.Struct(">4sIIQ")  # magic, checksum, length, mark
 _CHECKED = struct.Struct(">QQIQ")  # the segment's salt, the offset, length, mark
 _FIRST_SEGMENT_BYTES = 256 * 1024
+_FILL_BYTES = 256 * 1024  # about a millisecond's work, where a whole segment would stall the log
 
 
 class Health(IntEnum):
@@ -48,7 +49,9 @@ class SegmentFiles:
         self._file = ManifestFile(volume)
         self._manifest = Manifest()
         self._last_number = 0
-        self._offset = 0
+        self._offset = self._filled_bytes = 0
+        """In the last segment, and of the next, which no manifest lists yet."""
+        self.fill_due = False
         self._last_record: tuple[Segment, int, int, bytes] | None = None
 
     def recover(self) -> Recovery:
@@ -106,6 +109,13 @@ class SegmentFiles:
         segment.mark = max(segment.mark, mark)
         self._offset += _HEADER.size + len(payload)
         self._volume.write(segment.name, self._offset, _record(segment, self._offset, 0, b""))
+        self.fill_due = self._due_bytes() > self._filled_bytes
+
+    def fill_ahead(self) -> None:
+        """A piece of the next segment. It may be left undone."""
+        self.fill_due = False
+        if (due_bytes := self._due_bytes()) > self._filled_bytes:
+            self._fill(min(due_bytes + _FILL_BYTES, self._next_bytes))
 
     def trim(self, mark: int) -> None:
         segments, removed = self._manifest.segments, []
@@ -117,16 +127,27 @@ class SegmentFiles:
                 self._volume.remove(segment.name)
 
     def _open_segment(self, needed: int) -> Segment:
-        self._last_number += 1
         size = max(needed, self._next_bytes)
+        self._fill(size)
+        self._last_number += 1
         self._next_bytes = min(2 * self._next_bytes, self._segment_bytes)
         segment = Segment(self._last_number, self._random.getrandbits(63), size)
-        self._volume.write(segment.name, 0, bytes(size))
-        self._volume.sync(segment.name)
         self._manifest.segments.append(segment)
         self._file.save(self._manifest)
-        self._offset = 0
+        self._offset = self._filled_bytes = 0
         return segment
+
+    def _due_bytes(self) -> int:
+        """The next segment is filled while the second half of this one is used."""
+        size = self._manifest.segments[-1].size
+        return (2 * self._offset - size) * self._next_bytes // size
+
+    def _fill(self, end: int) -> None:
+        if end > self._filled_bytes:
+            name = segment_name(self._last_number + 1)
+            self._volume.write(name, self._filled_bytes, bytes(end - self._filled_bytes))
+            self._volume.sync(name)
+            self._filled_bytes = end
 
 
 def _record(segment: Segment, offset: int, mark: int, payload: bytes) -> bytes:

@@ -80,3 +80,5 @@ class WriteAheadLog:
         self._write()
         for done in finished:
             done()
+        if self._files.fill_due:
+            self._volume.run(self._files.fill_ahead, lambda: None)

@@ -45,6 +45,20 @@ def test_an_emptied_node_is_unavailable_until_it_has_a_copy_and_that_is_not_cach
     assert mode(story, "n3").status()["copies_received"] == 1
 
 
+def test_one_copy_is_enough_although_writes_go_on_during_it(make_story):
+    story = make_story(tuning=CRAMPED).with_tables()
+    table = story.table("eventual", "n1")
+    story.kill("n3")
+    for number in range(100):
+        story.do(table.put(f"k{number}", bytes(300)))
+    story.restart("n3")
+    for _ in range(100):
+        story.do(table.put("hot", bytes(900)))
+        story.wait(0.02)
+    story.until_equal()
+    assert mode(story, "n3").status()["copies_received"] == 1
+
+
 def test_a_new_cluster_serves_with_a_member_that_has_never_answered(make_story):
     story = make_story()
     send = story.cluster.send

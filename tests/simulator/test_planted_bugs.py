@@ -78,7 +78,7 @@ BUGS = [
     ),
     Bug(
         "a damaged node's vote counts",
-        *(Campaign, "_carries", "healths.count(Health.SOUND)", "len(healths)"),
+        *(Campaign, "_carries", "self.votes[name].health", "0"),
         caught_as=LOST_COMMIT,
         workload="set",
         faults="second-copy-lost",

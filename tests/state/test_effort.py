@@ -144,7 +144,7 @@ async def test_replies_to_large_workflows_are_taken_over_several_entries(
     for name in KEYS[:20]:
         await calls.join("start_workflow", (f"app.{name}", "saga", encode(None), plan))
     receipts = await take(calls, "app.s")
-    monkeypatch.setattr(progress, "MOST_REWRITTEN_BYTES", 30 * len(VALUE))
+    monkeypatch.setattr(progress, "MOST_MOVED_BYTES", 30 * len(VALUE))
     monkeypatch.setattr(progress, "_ROW_BYTES", 30)
     saves = most_in_an_entry(rows, "save")
     await asyncio.gather(*(reply(calls, receipt) for receipt in receipts))

@@ -55,6 +55,8 @@ def test_power_cuts_at_any_moment_lose_nothing_synced_and_never_look_like_damage
                 files.append(*unsure_record)
                 synced.append(unsure_record)
                 unsure_record = None
+                if random.random() < 0.7:
+                    files.fill_ahead()
                 if random.random() < 0.2:
                     unsure_note = random.randbytes(random.randint(1, 80))
                     files.save_note(unsure_note)
@@ -90,6 +92,23 @@ def test_every_truncation_that_loses_a_record_is_damage():
             recovery = reopen(disk)[1]
             assert recovery.records == records or recovery.health is Health.DAMAGED
         file.cached = whole
+
+
+def test_the_next_segment_is_filled_in_pieces_before_it_is_needed():
+    disk = new_disk()
+    volume, zeros = disk.volume("log"), []
+    files = SegmentFiles(volume, disk.random, segment_bytes=1 << 20)
+    files.recover()
+    files.start(b"")
+    write = volume.write
+    volume.write = lambda name, at, data: (zeros.append(data.count(0)), write(name, at, data))
+    for mark in range(1, 300):
+        files.append(mark, b"x" * 10_000)
+        assert max(zeros) < 100
+        if files.fill_due:
+            files.fill_ahead()
+            assert zeros.pop() < 300_000
+    assert len(logs_of(disk)) >= 4 and len(reopen(disk)[1].records) == 299
 
 
 def test_a_missing_segment_is_damage():

@@ -39,7 +39,7 @@ def reply(calls, receipt, value=NOTHING, error=None):
 
 @told
 async def test_tiny_replies_cannot_make_one_entry_write_without_bound(story, calls, monkeypatch):
-    monkeypatch.setattr(progress, "MOST_REWRITTEN_BYTES", 100_000)
+    monkeypatch.setattr(progress, "MOST_MOVED_BYTES", 100_000)
     await expose(calls, "app.s")
     for number in range(20):
         await start(calls, f"app.w{number}", *[("app.s", 0, 10**6)] * 8, kind="tcc")

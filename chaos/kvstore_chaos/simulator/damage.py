@@ -15,7 +15,9 @@ def damage(volume: SimulatedVolume, harm: Harm, random: Random, latent: bool) ->
     copies = [volume.files[name] for name in COPIES]
     if all(file.cached == file.durable == copies[0].cached for file in copies):
         names += COPIES
-    name = random.choice(names)
+    # A segment that is still all zeros is seldom worth a fault.
+    blank = [name in volume.files and not any(volume.files[name].cached) for name in names]
+    (name,) = random.choices(names, [1 if each else 5 for each in blank])
     if name in volume.engines:
         engine = volume.engines[name]
         if harm == "truncate":

@@ -24,8 +24,7 @@ class _Run:
 
 
 class Backlog:
-    def __init__(self, max_bytes: int) -> None:
-        self._max_bytes = max_bytes
+    def __init__(self) -> None:
         self._runs: dict[int, _Run] = {}
 
     def add(self, record: Writes, size_bytes: int) -> None:
@@ -56,7 +55,7 @@ class Backlog:
             for sequence in range(after.get(origin, 0) + 1, last + 1):
                 yield self._runs[origin].records[sequence]
 
-    def trim(self) -> None:
+    def trim(self, max_bytes: int) -> None:
         runs = self._runs.values()
-        while sum(map(_Run.size_bytes, runs)) > self._max_bytes:
+        while sum(map(_Run.size_bytes, runs)) > max_bytes:
             max(runs, key=_Run.size_bytes).forget_first()

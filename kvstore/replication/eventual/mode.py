@@ -152,7 +152,7 @@ class EventualMode:
         self._shipper.tick()
         self._reconciler.tick()
         self._feed.tick()
-        self.replica.backlog.trim()
+        self._shipper.trim_backlog()
         for waiting in self._waiting:
             waiting.ticks_left -= 1
         self._resume_waiting()

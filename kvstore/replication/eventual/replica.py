@@ -63,7 +63,7 @@ class Replica:
     def __init__(self, context: Context, catalog: Catalog) -> None:
         self._clock = context.clock
         self._catalog = catalog
-        self.backlog = Backlog(context.settings.tuning.retention_bytes)
+        self.backlog = Backlog()
         self.disk = disk = DurableStore(context, Writes | Copied, _Summary, self._apply)
         self.store, self.summary, self.slice = disk.store, disk.summary, disk.slice
         self.vector, self.purged = disk.summary.vector, disk.summary.purged

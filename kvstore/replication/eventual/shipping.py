@@ -22,12 +22,13 @@ from kvstore.replication.eventual.rows import (
     includes,
 )
 from kvstore.replication.plugin import Context
-from kvstore.replication.transfer import Chunk, Pull, Receiver, Sender, Source
+from kvstore.replication.transfer import HELD_LOG_BYTES, Chunk, Pull, Receiver, Sender, Source
 from kvstore.state import keys
 
 _GOSSIP_TICKS = 4
 _STALLED_TICKS = 6
 _LONGEST_STALL_TICKS = 40
+_RELAY_TICKS = 20  # after a copy, for its sender to relay what was written meanwhile
 
 
 class Receipt(Record, tag="receipt"):
@@ -62,7 +63,7 @@ class Shipper:
         self._peers = {peer: _Peer() for peer in replica.disk.peers}
         self._sender = Sender(context, self._open_source)
         self._receiver: Receiver | None = None
-        self._ticks = 0
+        self._ticks = self._next_copy_tick = 0
         self._push_scheduled = False
         self.copies_received = 0
         context.clock.call_soon(lambda: self.gossip(self._peers))
@@ -105,6 +106,11 @@ class Shipper:
         self._sender.tick()
         if self._receiver is not None and not self._receiver.tick():
             self._receiver = None
+
+    def trim_backlog(self) -> None:
+        # A peer that copies rows will need all that is written meanwhile, or another copy.
+        held_bytes = HELD_LOG_BYTES if self._sender.summaries else 0
+        self._replica.backlog.trim(max(self._tuning.retention_bytes, held_bytes))
 
     def receive(self, sender: str, message: Gossip | Receipt | Shipment | Pull | Chunk) -> None:
         if isinstance(message, Shipment):
@@ -175,7 +181,8 @@ class Shipper:
         self._on_vector(sender, gossip.vector)
         # Twice in a row, to give another peer's backlog the chance to do it more cheaply.
         was_behind, peer.needs_copy = peer.needs_copy, not covers(replica.logged, gossip.bases)
-        if was_behind and peer.needs_copy and self._receiver is None:
+        may_copy = self._receiver is None and self._ticks >= self._next_copy_tick
+        if was_behind and peer.needs_copy and may_copy:
             self._receiver = Receiver(
                 self._context, sender, encode(replica.vector), self._take_chunk
             )
@@ -203,7 +210,7 @@ class Shipper:
 
     def _take_chunk(self, chunk: Chunk, ask_for_more: Callback) -> None:
         def finished() -> None:
-            self._receiver = None
+            self._receiver, self._next_copy_tick = None, self._ticks + _RELAY_TICKS
             self.copies_received += 1
             self._on_progress()
 

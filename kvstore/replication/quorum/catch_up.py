@@ -1,7 +1,8 @@
 """Fetching what this node missed, and deciding when one that lost data may vote again.
 
 Once a second a node asks each peer for its changes since the last time, less the batches that it
-has itself. So the cost follows the difference, unless the peer has dropped those changes.
+has itself. So the cost follows the difference, unless the peer has dropped those changes, which it
+does not do while the node keeps asking.
 
 An acknowledged write is on a majority. A node that lost its copy therefore regains it from any
 `members - majority + 1` sound peers. Failing that it needs every peer, and then has whatever
@@ -24,8 +25,8 @@ from kvstore.plugin import (
     Record,
     Sender,
     Source,
+    can_vouch,
     encode,
-    majority_of,
     witnesses_of,
 )
 from kvstore.replication.quorum.replica import Copied, Replica, Run
@@ -60,6 +61,7 @@ class CatchUp:
         self._receivers: dict[str, Receiver] = {}
         self._refilling = bool(replica.health)
         self.rows_fetched = 0
+        replica.awaited_places = self._places_given
         self.reconfigure()
 
     def reconfigure(self) -> None:
@@ -69,13 +71,16 @@ class CatchUp:
 
     def sealed_sources(self) -> list[str]:
         """The sound members, this one included, all of whose rows of earlier epochs it has."""
-        replica = self._replica
-        reached = {**self._copied, self._id: self._own(b"")}
+        epoch = self._replica.disk.members.epoch
         return [
             name
-            for name, each in reached.items()
-            if not each.health and each.sealed_epoch == replica.disk.members.epoch
+            for name, each in self._held().items()
+            if not each.health and each.sealed_epoch == epoch
         ]
+
+    def _held(self) -> dict[str, _Reached]:
+        """The members whose rows this node has."""
+        return {**self._copied, self._id: self._own(b"")}
 
     @property
     def _awaited(self) -> bool:
@@ -110,6 +115,9 @@ class CatchUp:
         wanted = _decode_wanted(argument)
         rows, place = self._replica.changes_after(wanted.after, wanted.runs)
         return Source(rows, encode(self._own(place)), bool)
+
+    def _places_given(self) -> list[bytes]:
+        return [_decode_reached(summary).place for summary in self._sender.summaries]
 
     def _own(self, place: bytes) -> _Reached:
         return _Reached(place, self._replica.health, self._replica.disk.settled_epoch)
@@ -147,12 +155,10 @@ class CatchUp:
             replica.become_sound()
 
     def _has_all_of(self, group: Group) -> bool:
-        epoch, copied = self._replica.disk.members.epoch, {**self._copied, self._id: self._own(b"")}
+        epoch = self._replica.disk.members.epoch
         healths = [
             each.health
-            for name, each in copied.items()
+            for name, each in self._held().items()
             if name in group and each.sealed_epoch <= epoch
         ]
-        if healths.count(Health.SOUND) >= witnesses_of(group):
-            return True
-        return len(healths) == len(group) and healths.count(Health.DAMAGED) < majority_of(group)
+        return can_vouch(healths, group, witnesses_of(group))

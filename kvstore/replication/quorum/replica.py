@@ -107,6 +107,8 @@ class Replica:
         self._catalog = catalog
         self._retention_bytes = context.settings.tuning.retention_bytes
         self.runs: list[Run] = []
+        self.awaited_places: Callable[[], list[bytes]] = list
+        """Where peers' next fetches will start. Dropping those would make each copy everything."""
         self._syncing: set[tuple[int, int]] = set()
         self.disk: DurableStore[Keep | Copied, _Summary] = DurableStore(
             context, Keep | Copied, _Summary, self._apply
@@ -267,7 +269,9 @@ class Replica:
         summary.newest = _PLACE.pack(_CHANGES, self._incarnation, self.disk.applied)
         self.store.put(summary.newest, entry)
         summary.newer_half_bytes += _PLACE.size + len(entry)
-        if summary.newer_half_bytes > self._retention_bytes:
+        if summary.newer_half_bytes > self._retention_bytes and all(
+            place >= summary.middle for place in self.awaited_places()
+        ):
             self.store.drop_range((_CHANGES, summary.middle))
             summary.dropped, summary.middle = summary.middle, summary.newest
             summary.newer_half_bytes = 0

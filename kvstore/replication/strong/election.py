@@ -8,8 +8,8 @@ out like one that has lost its disk, elects its first leader.
 """
 
 from kvstore.replication.strong.messages import AskTerm, TermIs, Vote
+from kvstore.replication.vouching import can_vouch
 from kvstore.state.members import Group, Membership, Quorum, count_in, majority_of, witnesses_of
-from kvstore.storage.segments import Health
 
 
 class Campaign:
@@ -28,10 +28,7 @@ class Campaign:
 
     def _carries(self, group: Group) -> bool:
         healths = [self.votes[name].health for name in group if name in self.votes]
-        majority = majority_of(group)
-        if healths.count(Health.SOUND) >= majority:
-            return True
-        return len(healths) == len(group) and healths.count(Health.DAMAGED) < majority
+        return can_vouch(healths, group, majority_of(group))
 
 
 class TermInquiry:

@@ -14,6 +14,7 @@ from kvstore.replication.strong.copying import Copy, store_part
 from kvstore.replication.strong.leader import Progress
 from kvstore.replication.strong.log import RaftLog
 from kvstore.replication.transfer import (
+    HELD_LOG_BYTES,
     NO_PEER_TO_REPAIR_FROM,
     Chunk,
     Pull,
@@ -28,7 +29,6 @@ from kvstore.storage.store import Store
 logger = logging.getLogger(__name__)
 
 _ENGINE = "engine-"
-_HELD_LOG_BYTES = 192 * 1024 * 1024
 
 
 class Replica:
@@ -51,16 +51,16 @@ class Replica:
         volume, log = self._context.volume, self._log
         alone = log.promises.alone
         try:
-            state = State(Store(volume.open_engine(_name(log.promises.engine)), self._tuning))
+            state = State(Store(volume.open_engine(engine_name(log.promises.engine)), self._tuning))
         except Damaged as error:
             if alone:
                 raise StorageError(f"{error}; {NO_PEER_TO_REPAIR_FROM}") from None
             logger.error("%s; starting empty, to be refilled by the leader", error)
             log.promises.engine += 1
             log.promises.disputed_by = []
-            if _name(log.promises.engine) in volume.names():
-                volume.remove(_name(log.promises.engine))
-            state = State(Store(volume.open_engine(_name(log.promises.engine)), self._tuning))
+            if engine_name(log.promises.engine) in volume.names():
+                volume.remove(engine_name(log.promises.engine))
+            state = State(Store(volume.open_engine(engine_name(log.promises.engine)), self._tuning))
         log.join(state.position)
         if log.promises.health is Health.DAMAGED and alone:
             raise StorageError(f"the strong log is damaged; {NO_PEER_TO_REPAIR_FROM}")
@@ -68,7 +68,7 @@ class Replica:
             logger.warning("the log is %s; abstaining until refilled", log.promises.health.name)
         log.start()
         for name in volume.names():
-            if name.startswith(_ENGINE) and name != _name(log.promises.engine):
+            if name.startswith(_ENGINE) and name != engine_name(log.promises.engine):
                 volume.remove(name)
         return state
 
@@ -93,7 +93,7 @@ class Replica:
         still_behind = any(each.is_live and each.durable < oldest for each in followers)
         self._holding_log = self._sender.just_finished or (self._holding_log and still_behind)
         if self._holding_log:
-            oldest = log.oldest_within(max(budget_bytes, _HELD_LOG_BYTES))
+            oldest = log.oldest_within(max(budget_bytes, HELD_LOG_BYTES))
         log.forget_through(min(max(needed_after, oldest), self.state.position.index))
 
     # Checkpoints
@@ -129,7 +129,7 @@ class Replica:
         if self._receiver is None:
             logger.info("fetching a snapshot from %s", peer)
             self._last_engine += 1
-            self._incoming = self._context.volume.open_engine(_name(self._last_engine))
+            self._incoming = self._context.volume.open_engine(engine_name(self._last_engine))
             self._receiver = Receiver(self._context, peer, b"", self._take_chunk)
 
     def _open_snapshot(self, _: bytes) -> Source:
@@ -174,8 +174,8 @@ class Replica:
 
     def _discard(self, engine: Engine, number: int) -> None:
         volume = self._context.volume
-        engine.close(lambda: volume.run(lambda: volume.remove(_name(number)), lambda: None))
+        engine.close(lambda: volume.run(lambda: volume.remove(engine_name(number)), lambda: None))
 
 
-def _name(engine_number: int) -> str:
+def engine_name(engine_number: int) -> str:
     return f"{_ENGINE}{engine_number}"

@@ -206,7 +206,7 @@ def _add_topic(state: State, name: str) -> Topic:
     low = keys.TOPIC_NAME + f"{namespace}.".encode()
     if sum(1 for _ in state.store.scan(low, low + b"\xff")) >= limits.MAX_TOPICS:
         raise TooLarge(f"a namespace can have at most {limits.MAX_TOPICS} topics")
-    first_id = _first_free_id(state)
+    first_id = rows.first_free_id(state)
     room = (limits.DEFAULT_TOPIC_MESSAGES, limits.DEFAULT_TOPIC_BYTES)
     topic = Topic(state.new_revision(), name, *room, first_id, first_id, first_id)
     _add_group(topic)
@@ -218,15 +218,12 @@ def _add_topic(state: State, name: str) -> Topic:
 def _remove_topic(state: State, topic: Topic) -> None:
     for group in topic.groups.values():
         state.store.delete(rows.push_key(topic.id, group.id))
-    state.store.put(keys.FIRST_MESSAGE_ID, keys.number(max(topic.next_id, _first_free_id(state))))
+    state.store.put(
+        keys.FIRST_MESSAGE_ID, keys.number(max(topic.next_id, rows.first_free_id(state)))
+    )
     state.store.delete(keys.TOPIC_NAME + topic.name.encode())
     state.records.delete(rows.topic_key(topic.id))
     state.store.drop_range((rows.prefix_of(topic.id), rows.prefix_of(topic.id + 1)))
-
-
-def _first_free_id(state: State) -> int:
-    """Above every dropped topic's, so that an old id never names a successor's message."""
-    return int.from_bytes(state.store.get(keys.FIRST_MESSAGE_ID) or b"\1")
 
 
 def _add_group(topic: Topic) -> Group:

@@ -273,3 +273,8 @@ def unfinished_from(state: State, topic: Topic, first_id: int) -> Iterator[tuple
 
 def _bundle_key(topic: Topic, message_id: int) -> bytes:
     return _IN_TOPIC.pack(keys.TOPIC, topic.id, BUNDLE, message_id // _BUNDLE_LENGTH)
+
+
+def first_free_id(state: State) -> int:
+    """Above every dropped topic's, so that an old id never names a successor's message."""
+    return int.from_bytes(state.store.get(keys.FIRST_MESSAGE_ID) or b"\1")

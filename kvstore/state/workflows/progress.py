@@ -14,10 +14,10 @@ from kvstore_client.limits import KIB, MIB
 
 KEPT_MS = 7 * 24 * 60 * 60 * 1000
 
-MOST_REWRITTEN_BYTES = 8 * MIB
+MOST_MOVED_BYTES = 8 * MIB
 """Past this much in one entry, workflows' moves wait for the next."""
 
-_ROW_BYTES = MOST_REWRITTEN_BYTES // 1000  # the bytes that cost as much as one expiry
+_ROW_BYTES = MOST_MOVED_BYTES // 1000  # the bytes that cost as much as one expiry
 _COMMAND_BYTES = 2 * KIB  # what a command costs beyond its body
 _SWEEP = b"\0"  # in a timer's key, in place of a workflow's name, and before where to go on from
 _MOST_ABANDONED_STEPS = 1000
@@ -29,7 +29,7 @@ def on_answer(state: State, answer: Answer) -> None:
     key = answer.subject
     if not rows.has_owner(state, key):
         return
-    if state.rewritten_bytes > MOST_REWRITTEN_BYTES:  # a tiny reply rewrites a row of any size
+    if state.rewritten_bytes > MOST_MOVED_BYTES:  # a tiny reply rewrites a row of any size
         earlier = state.store.get(rows.answers_key(key))
         answers = [*(_decode_answers(earlier) if earlier else ()), answer]
         state.store.put(rows.answers_key(key), encode(answers))
@@ -98,7 +98,7 @@ def advance(state: State, key: bytes, workflow: Workflow) -> None:
     deadlines_ms = []
     if workflow.gid:
         branches.advance(state, key, workflow)
-    elif state.rewritten_bytes > MOST_REWRITTEN_BYTES:  # a tiny reply can set off many commands
+    elif state.rewritten_bytes > MOST_MOVED_BYTES:  # a tiny reply can set off many commands
         deadlines_ms.append(state.position.time_ms + 1)
     else:
         if workflow.decision == "undecided":
@@ -136,11 +136,11 @@ def abandon_unfinished(state: State, namespace_id: int, start: bytes = b"") -> i
     low, high = keys.of_owner(keys.UNFINISHED_WORKFLOW, namespace_id)
     steps = size_bytes = 0
     for key, _ in state.store.scan(low + start, high):
-        if steps >= _MOST_ABANDONED_STEPS or size_bytes >= MOST_REWRITTEN_BYTES:
+        if steps >= _MOST_ABANDONED_STEPS or size_bytes >= MOST_MOVED_BYTES:
             sweep = keys.WORKFLOW + keys.number(namespace_id) + _SWEEP + key[9:]
             state.set_timer(sweep, state.position.time_ms + 1)
             return _MOST_ABANDONED_STEPS
-        if row := state.store.get(keys.WORKFLOW + key[1:]):
+        if row := state.store.get(rows.key_of_unfinished(key)):
             size_bytes += len(row)
             for step in rows.decode_workflow(row).steps:
                 withdraw(state, step)

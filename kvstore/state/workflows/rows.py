@@ -84,6 +84,10 @@ def key_of(namespace_id: int, name: str) -> bytes:
     return keys.WORKFLOW + keys.number(namespace_id) + name.encode()
 
 
+def key_of_unfinished(index_key: bytes) -> bytes:
+    return keys.WORKFLOW + index_key[1:]
+
+
 def unfinished_key(key: bytes) -> bytes:
     return keys.UNFINISHED_WORKFLOW + key[1:]
 

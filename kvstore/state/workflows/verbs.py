@@ -117,8 +117,8 @@ def list_workflows(call: Call, operation: ListWorkflows) -> tuple[list[Any], byt
     size_bytes = 0
     found = state.store.scan(max(low, kind + operation.after + b"\0"), high)
     for examined, (key, _) in enumerate(found, 1):
-        workflow = rows.load(state, keys.WORKFLOW + key[1:])
-        size_bytes += len(state.store.get(keys.WORKFLOW + key[1:]) or b"")
+        workflow = rows.load(state, rows.key_of_unfinished(key))
+        size_bytes += len(state.store.get(rows.key_of_unfinished(key)) or b"")
         if workflow and operation.only in ("all", "unfinished", workflow.status):
             age_ms = state.position.time_ms - workflow.started_ms
             page.append((workflow.name, workflow.kind, workflow.status, age_ms))

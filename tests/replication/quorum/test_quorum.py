@@ -61,7 +61,7 @@ def spoil_log(story, node, *, torn):
     """Flips a bit in the last record, which looks torn once the seal after it is gone."""
     story.kill(node)
     files = story.machines[node].disk.volumes["quorum"].files
-    file = files[max(name for name in files if name.endswith(".log"))]
+    file = files[max(name for name in files if name.endswith(".log") and any(files[name].cached))]
     seal = file.cached.rindex(b"kvsR")
     file.cached[seal - 1] ^= 1
     if torn:
@@ -255,6 +255,21 @@ def test_catching_up_costs_what_was_missed(story):
     story.restart("n3")
     story.until_equal()
     assert 3 <= status(story, "n3")["rows_fetched"] <= 6
+
+
+def test_one_whole_copy_is_enough_although_it_outlasts_the_list_of_changes(make):
+    story = make(tuning=Tuning(segment_bytes=8192, retention_bytes=1000, message_bytes=1))
+    story.kill("n3")
+    story.wait(6)
+    fill(story, "n1", 200)
+    story.restart("n3")
+    fetched = []
+    for _ in range(3):
+        for _ in range(60):
+            story.do(at(story, "n1").put("hot", 1))
+            story.wait(0.03)
+        fetched.append(status(story, "n3")["rows_fetched"])
+    assert fetched[0] >= 200 and fetched[2] - fetched[1] < 20
 
 
 def test_a_coordinator_holds_only_so_much(make):
