@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from kvstore.api.http import json_messages
+from kvstore.api import json_messages
 from kvstore.api.json_values import to_json
 from kvstore.cli.exits import Failure
 from kvstore.cli.options import AsJson, IdempotencyKey, command_group, with_client

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from importlib import resources
 from importlib.resources.abc import Traversable
 
-from aiohttp.web import BaseRequest, Response
-
-from kvstore.api.http.responses import RouteNotFound
+from kvstore.api.http.responses import Response, RouteNotFound
 
 PAGE = "index.html"
 
@@ -44,21 +42,21 @@ class Assets:
                     headers = {"Content-Type": media_type, "ETag": tag, "Cache-Control": "no-cache"}
                     self._files[name] = (body, headers | GUARDING_HEADERS)
 
-    def page(self, request: BaseRequest) -> Response:
+    def page(self, held_tag: str | None) -> Response:
         """For /console."""
-        return self._answer(request, PAGE)
+        return self._answer(PAGE, held_tag)
 
-    def file(self, request: BaseRequest, name: str) -> Response:
+    def file(self, name: str, held_tag: str | None) -> Response:
         """For /console/NAME."""
         if name in ("", PAGE):  # the page's links are relative, so it has one address
             return Response(status=308, headers={"Location": "../console"})
         if name not in self._files:
             raise RouteNotFound(f"the console has no file {name!r:.140}")
-        return self._answer(request, name)
+        return self._answer(name, held_tag)
 
-    def _answer(self, request: BaseRequest, name: str) -> Response:
+    def _answer(self, name: str, held_tag: str | None) -> Response:
         body, headers = self._files[name]
-        if request.headers.get("If-None-Match") == headers["ETag"]:
+        if held_tag == headers["ETag"]:
             return Response(status=304, headers=headers)
         return Response(body=body, headers=headers)
 

@@ -108,7 +108,7 @@ async def _run(config: NodeConfig, read_config: Callable[[], NodeConfig]) -> Non
     await ports.open("peer", peer_socket, network.accept)
     await ports.open("client", client_socket, lambda: ClientProtocol(node))
     logger.info("serving clients at %s and HTTP at %s", config.client_listen, config.listen.http)
-    # aiohttp is slow to load, so the node elects and serves meanwhile. Early requests queue.
+    # The routes are slow to load, so the node elects and serves meanwhile. Early requests queue.
     await asyncio.to_thread(import_module, "kvstore.api.http.server")
     from kvstore.api.http.server import HttpApi
 
@@ -166,10 +166,13 @@ def _listen(address: str) -> socket.socket:
     host, port = split_address(address)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise StartupError(f"cannot listen on {address}: {reason}") from None
+    # Connections inherit it. Without it, one whose host has died would keep its seat for ever.
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    return listener
 
 
 def _readdress(read_config: Callable[[], NodeConfig], config: NodeConfig, node: Node) -> None:

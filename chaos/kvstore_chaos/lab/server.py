@@ -7,14 +7,15 @@ It listens on loopback. A page elsewhere that points its own name at this machin
 import asyncio
 import logging
 import secrets
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from kvstore.api.http.callers import bearer_token
-from kvstore.api.http.responses import RouteNotFound, json_response, problem_response
+from kvstore.api.http.responses import Response, RouteNotFound, json_response, problem_response
+from kvstore.api.http.routing import IF_NONE_MATCH
 from kvstore.console.assets import GUARDING_HEADERS, Assets
 from kvstore.console.logins import Logins
 from kvstore.launcher.ports import HOST
@@ -74,29 +75,30 @@ class Server:
         return web.Response(status=307, headers={"Location": "console#/lab"})
 
     async def _page(self, request: web.Request) -> web.Response:
-        return self._assets.page(request)
+        return _sent(self._assets.page(request.headers.get(IF_NONE_MATCH)))
 
     async def _file(self, request: web.Request) -> web.Response:
-        return self._assets.file(request, request.match_info["name"])
+        name, held_tag = request.match_info["name"], request.headers.get(IF_NONE_MATCH)
+        return _sent(self._assets.file(name, held_tag))
 
     async def _look(self, request: web.Request) -> web.Response:
         self._require_admin(request)
-        return json_response(self._lab.look())
+        return _json(self._lab.look())
 
     async def _obey(self, request: web.Request) -> web.Response:
         self._require_admin(request)
         await self._controls.obey(await _body(request, Order))
-        return json_response({})
+        return _json({})
 
     async def _write(self, request: web.Request) -> web.Response:
         self._require_admin(request)
         write = await _body(request, Write)
-        return json_response(await self._lab.scene.write(write))
+        return _json(await self._lab.scene.write(write))
 
     async def _restart(self, request: web.Request) -> web.Response:
         self._require_admin(request)
         self._lab.scene.ended = True
-        return json_response({})
+        return _json({})
 
     async def _check(self, request: web.Request) -> web.Response:
         self._require_admin(request)
@@ -110,7 +112,7 @@ class Server:
             msgspec.structs.asdict(each) | {"report": f"lab/reports/{name}"}
             for name, each in findings.items()
         ]
-        return json_response({"findings": shown, "directory": str(out)})
+        return _json({"findings": shown, "directory": str(out)})
 
     async def _report(self, request: web.Request) -> web.Response:
         if (page := self._reports.get(request.match_info["name"])) is None:
@@ -119,15 +121,15 @@ class Server:
 
     async def _issue_login(self, request: web.Request) -> web.Response:
         self._require_admin(request)
-        return json_response(self._logins.issue(_bearer(request)), 201)
+        return _json(self._logins.issue(_bearer(request)), 201)
 
     async def _redeem_login(self, request: web.Request) -> web.Response:
-        return json_response(self._logins.redeem(_bearer(request)))
+        return _json(self._logins.redeem(_bearer(request)))
 
     async def _whoami(self, request: web.Request) -> web.Response:
         """The admin can log in while every node is down, to start them again."""
         if self._is_admin(request):
-            return json_response(TokenInfo(None, "admin", read_only=False, admin=True))
+            return _json(TokenInfo(None, "admin", read_only=False, admin=True))
         return await self._relay.forward(request)
 
     def _is_admin(self, request: web.Request) -> bool:
@@ -151,12 +153,21 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
             raise Denied("the lab answers only its own page")
         return await handler(request)
     except KVStoreError as error:
-        return problem_response(error)
+        return _sent(problem_response(error))
     except web.HTTPException:
         raise
     except Exception:
         logger.exception("a handler failed")
-        return problem_response(KVStoreError("the lab failed to answer; lab.log has the cause"))
+        failure = KVStoreError("the lab failed to answer; lab.log has the cause")
+        return _sent(problem_response(failure))
+
+
+def _sent(response: Response) -> web.Response:
+    return web.Response(body=response.body, status=response.status, headers=response.headers)
+
+
+def _json(result: Any, status: int = 200) -> web.Response:
+    return _sent(json_response(result, status))
 
 
 def _bearer(request: web.Request) -> str:

@@ -6,15 +6,12 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
-from aiohttp import HttpVersion11
-from aiohttp.http import HttpProcessingError
-from aiohttp.web import BaseRequest, RequestPayloadError
 
-from kvstore.api.crowd import OWN_BYTES
 from kvstore.api.http.callers import Caller
 from kvstore.api.http.connection import HttpConnection
 from kvstore.api.http.conversion import convert, json_to_stored, stored_table
 from kvstore.api.http.metrics import Metrics
+from kvstore.api.http.parsing import Request
 from kvstore.api.http.responses import BYTES
 from kvstore.api.http.routing import SESSION
 from kvstore.api.json_values import from_json
@@ -40,7 +37,7 @@ class NodeView:
 
 @dataclass(slots=True)
 class Call:
-    request: BaseRequest
+    request: Request
     connection: HttpConnection
     query: Any
     node: NodeView
@@ -62,13 +59,11 @@ class Call:
         return self.opened
 
     def header(self, name: str) -> str | None:
-        """Repeats are joined into a list, as HTTP defines them."""
-        headers = self.request.headers
-        return ", ".join(headers.getall(name)).strip() if name in headers else None
+        return self.request.headers.get(name.lower())
 
     async def value(self) -> bytes:
         """The body as it will be stored. All but bytes is JSON, which curl labels a form."""
-        media_type = self.request.headers.get("Content-Type", "").partition(";")[0]
+        media_type = self.request.headers.get("content-type", "").partition(";")[0]
         if media_type.strip().lower() == BYTES:
             return encode_value(await self._read(MAX_VALUE_BYTES, "value"))
         data = await self._read(MAX_REQUEST_BYTES, "request")
@@ -91,34 +86,22 @@ class Call:
 
     async def _read(self, limit: int, what: str) -> bytes:
         request = self.request
-        if request.headers.get("Content-Encoding", "identity") != "identity":
+        if request.headers.get("content-encoding", "identity") != "identity":
             raise Invalid("send the body without a Content-Encoding")
-        try:
-            if request.content.is_eof() and request.content.total_bytes <= OWN_BYTES:
-                data = request.content.read_nowait()  # with no need of a timer or a claim
-            elif (request.content_length or 0) > limit:
+        if request.headers.get("transfer-encoding", "chunked").lower() != "chunked":
+            raise Invalid("the only Transfer-Encoding is chunked")
+        if not request.complete:
+            if (request.declared_bytes or 0) > limit:
                 raise _too_large(what, limit)
-            else:
+            try:
                 async with asyncio.timeout(_BODY_SECONDS):
-                    data = await self._receive(limit)
-        except TimeoutError:
-            raise Invalid(f"the body did not arrive within {_BODY_SECONDS} s") from None
-        except (OSError, HttpProcessingError, RequestPayloadError):
-            raise Invalid("the body is cut short or badly chunked") from None
-        if len(data) > limit:
+                    await self.connection.receive_body(request, limit)
+            except TimeoutError:
+                raise Invalid(f"the body did not arrive within {_BODY_SECONDS} s") from None
+        if len(request.body) > limit:
             raise _too_large(what, limit)
+        data, request.body = bytes(request.body), bytearray()
         return data
-
-    async def _receive(self, limit: int) -> bytes:
-        request = self.request
-        await self.connection.claim_body(request.content_length or limit)
-        expects = request.headers.get("Expect", "").lower() == "100-continue"
-        if expects and request.version == HttpVersion11 and request.transport is not None:
-            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        data = bytearray()
-        while len(data) <= limit and (chunk := await request.content.readany()):
-            data += chunk
-        return bytes(data)
 
 
 def _too_large(what: str, limit: int) -> TooLarge:

@@ -1,199 +1,226 @@
 """One HTTP connection. Whatever arrives, at worst it closes, and it takes no more than its share.
 
-Parsing and each step of a handler run in the connection's lane, and what it holds counts in the
-node's crowd, just as on the binary port.
+One task parses, answers and writes, a request at a time. Each of its steps runs in the connection's
+lane, and what it holds counts in the node's crowd, just as on the binary port.
 """
 
 import asyncio
 import logging
-import types
-from collections.abc import Coroutine, Generator
-from functools import partial
-from typing import Any, TypeVar, cast
-
-from aiohttp.http_exceptions import LineTooLong
-from aiohttp.web import BaseRequest, RequestHandler, Server, StreamResponse
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from typing import cast
 
 from kvstore.api.crowd import READ_AHEAD_BYTES, SLICE_BYTES, Claim, Crowd
-from kvstore.api.http.responses import problem_response
+from kvstore.api.http.parsing import Request, RequestReader
+from kvstore.api.http.responses import Response, problem_response
+from kvstore.api.http.stepping import in_turns, wake
 from kvstore.turns import Lane
-from kvstore_client.errors import Invalid, KVStoreError, TooLarge
-from kvstore_client.limits import KIB, size_text
+from kvstore_client.errors import Invalid, KVStoreError
+from kvstore_client.limits import KIB
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
+Answerer = Callable[[Request, "HttpConnection"], Awaitable[Response]]
 
-MAX_URL_BYTES = 64 * KIB  # a scan's four keys, with every byte escaped
-MAX_HEADER_BYTES = 8 * KIB
-
-_NEGLIGIBLE_BYTES = 4 * KIB
+_PARSED_AT_ONCE_BYTES = 4 * KIB  # it could be all tiny requests, which grow thirtyfold
+_LINGER_SECONDS = 10
 
 
-class HttpConnection(RequestHandler):
-    """An exception that reached the loop would stop the node, so here it ends one connection.
-
-    aiohttp's messages quote the request, which may hold a token, so none is logged or sent back.
-    """
-
-    def __init__(self, server: Server, lane: Lane, crowd: Crowd) -> None:
-        super().__init__(
-            server,
-            loop=asyncio.get_running_loop(),
-            access_log=None,  # type: ignore[arg-type]
-            max_line_size=MAX_URL_BYTES,
-            max_field_size=MAX_HEADER_BYTES,
-            read_bufsize=64 * KIB,
-            auto_decompress=False,
-        )
-        self._lane, self._crowd = lane, crowd
+class HttpConnection(asyncio.Protocol):
+    def __init__(
+        self, answer: Answerer, lane: Lane, crowd: Crowd, connections: set["HttpConnection"]
+    ) -> None:
+        """It is among the connections while it is open."""
+        self._answer, self._lane, self._crowd, self._connections = answer, lane, crowd, connections
+        self._loop = asyncio.get_running_loop()
+        self._reader = RequestReader()
+        self._chunks: deque[bytes] = deque()
+        self._unparsed_bytes = self._parsed_of_first_bytes = 0
         self._claim: Claim | None = None
-        self._granted: asyncio.Future[None] | None = None
-        self._unparsed_bytes = 0
-        self._held_back = False
+        self._news: asyncio.Future[None] | None = None
+        """What the task awaits when it needs input, room or a reader. Any of them wakes it."""
+        self._answering = self._held_back = self._client_stalled = self._closing = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        super().connection_made(transport)
-        self.seat = self._crowd.admit(cast(asyncio.Transport, transport))
+        self._transport = cast(asyncio.Transport, transport)
+        self.seat = self._crowd.admit(self._transport)
+        self._connections.add(self)
+        self._task = self._loop.create_task(self._serve())
 
-    def connection_lost(self, exc: BaseException | None) -> None:
-        super().connection_lost(exc)
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._connections.discard(self)
         self.seat.leave()
-        if self._granted is not None:
-            _wake(self._granted)
+        self._chunks.clear()
+        self._wake()
 
     def data_received(self, data: bytes) -> None:
-        if not data:  # aiohttp's own call, to go on with what it has been given
-            self._parse(data)
+        if self._closing or not data:
             return
+        self._chunks.append(data)
+        self._unparsed_bytes += len(data)
         self.seat.unread_bytes += len(data)
         self.seat.count(len(data))
-        self._unparsed_bytes += len(data)
-        self._lane.run(partial(self._parse, data))
-        transport = self.transport
-        if self._unparsed_bytes > READ_AHEAD_BYTES and transport and transport.is_reading():
+        if self._unparsed_bytes > READ_AHEAD_BYTES and not (self._held_back or self.seat.gone):
             self._held_back = True
-            transport.pause_reading()
+            self._transport.pause_reading()
+        self._wake()
 
-    def _parse(self, data: bytes) -> None:
-        self._unparsed_bytes -= len(data)
-        if self._held_back and not self._unparsed_bytes and self.transport and not self.seat.gone:
-            self._held_back = False
-            self.transport.resume_reading()  # first, since aiohttp may have reasons to pause it
-        try:
-            super().data_received(data)
-        except Exception as error:
-            self._give_up(error)
+    def pause_writing(self) -> None:
+        self._client_stalled = True
+
+    def resume_writing(self) -> None:
+        self._client_stalled = False
+        self._wake()
 
     @property
     def busy(self) -> bool:
         """Whether a request has arrived whose answer has not wholly left."""
-        transport = self.transport
-        if transport is None:
+        begun = self._answering or self._chunks or self._reader.requests
+        return bool(begun or self._transport.get_write_buffer_size())
+
+    async def receive_body(self, request: Request, limit: int) -> None:
+        """Once the node has room for it. It stops soon after the limit."""
+        length = request.declared_bytes
+        self._claim = self.seat.claim(length or limit, self._wake)
+        while not self._claim.granted:
+            await self._next_news()
+        if request.headers.get("expect", "").lower() == "100-continue" and request.version == "1.1":
+            self._write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        while not request.complete and len(request.body) <= limit:
+            if self._reader.error is not None:
+                raise Invalid("the body is badly chunked")
+            if self._chunks:
+                self._parse(max((length or 0) - len(request.body), _PARSED_AT_ONCE_BYTES))
+            else:
+                await self._next_news()
+
+    async def _serve(self) -> None:
+        """An exception that reached the loop would stop the node, so here it ends a connection."""
+        try:
+            with suppress(ConnectionError):
+                while True:
+                    if not (self._chunks or self._reader.requests or self._reader.error):
+                        await self._next_news()
+                    elif not await in_turns(self._lane, self._take_request()):
+                        break
+        except Exception:
+            logger.exception("closing an HTTP connection")
+            self._transport.abort()
+
+    async def _take_request(self) -> bool:
+        """At most one. Returns whether the connection goes on."""
+        reader = self._reader
+        if self._chunks and not reader.requests and reader.error is None:
+            self._parse(_PARSED_AT_ONCE_BYTES)
+        if not reader.requests:
+            if reader.error is not None:
+                refusal = problem_response(reader.error)
+                self._write(refusal.head("close") + refusal.body)
+                self._close(linger=True)
+            return reader.error is None
+        if self.seat.gone:
             return False
-        begun = self._unparsed_bytes or self._messages or self._request_in_progress
-        return bool(begun or transport.get_write_buffer_size())
-
-    # What a request asks of its connection
-
-    @types.coroutine
-    def in_turns(self, work: Coroutine[Any, Any, T]) -> Generator[Any, None, T]:
-        """Awaits the work, taking each of its steps in this connection's turn."""
-        lane, now = self._lane, self._lane.now
-        awaited: Any = self  # nothing yet
-        while True:
-            thrown = None
-            try:
-                if awaited is not self:
-                    yield awaited
-                waits = not lane.ready
-                while waits:
-                    turn = self._loop.create_future()
-                    lane.wake_later(partial(_wake, turn))
-                    yield from turn
-                    waits = lane.over
-            except BaseException as error:  # a cancellation, or the failure of what it awaited
-                thrown = error
-            began = now()
-            try:
-                awaited = work.send(None) if thrown is None else work.throw(thrown)
-            except StopIteration as done:
-                return cast(T, done.value)
-            finally:
-                thrown = None  # its traceback holds this frame
-                lane.charge(now() - began)
-
-    async def claim_body(self, size_bytes: int) -> None:
-        """Waits until the node has room for it. The room is kept until `end_request`."""
-        granted = self._granted = self._loop.create_future()
-        self._claim = self.seat.claim(size_bytes, partial(_wake, granted))
-        if not self._claim.granted:
-            await granted
-        self.seat.unread_bytes -= size_bytes
-
-    def end_request(self, request: BaseRequest) -> None:
-        seat, claim, self._claim = self.seat, self._claim, None
-        if claim is not None:
-            seat.unread_bytes += claim.size_bytes if claim.granted else 0
-            seat.release(claim)
-        if seat.unread_bytes > _NEGLIGIBLE_BYTES:  # some may belong to the next request
-            # The parser does not say how long this one was. Erring high keeps errors from growing.
-            head_bytes = sum(len(name) + len(value) + 8 for name, value in request.raw_headers)
-            size_bytes = len(request.raw_path) + head_bytes + request.content.total_bytes + 64
-            seat.unread_bytes = max(seat.unread_bytes - size_bytes, 0)
-        else:
-            seat.unread_bytes = 0
-
-    async def write(self, response: StreamResponse, data: bytes) -> None:
-        """As fast as the client reads. Raises ConnectionError if it has gone."""
-        seat = self.seat
-        seat.unsent_bytes += len(data)
+        request, self._answering = reader.requests.popleft(), True
         try:
-            seat.count(len(data))
-            for start in range(0, len(data), SLICE_BYTES):
-                await response.write(data[start : start + SLICE_BYTES])
-                seat.count(0)
-        finally:
-            seat.unsent_bytes -= len(data)
+            response = await self._answer(request, self)
+        except ConnectionError:
+            raise
+        except Exception:
+            logger.exception("an HTTP handler failed")
+            failure = KVStoreError("the node failed to answer; its log has the cause")
+            response = problem_response(failure)
+        self._release(request)
+        # After a body that was left unread, nothing says where the next request starts.
+        stays = request.keeps_alive and request.complete and not response.closes
+        await self._respond(request, response, stays)
+        self._answering = False
+        if not stays:
+            self._close(linger=not request.complete or bool(self._chunks))
+        return stays
 
-    # Failures
+    # Input
 
-    async def start(self) -> None:
-        try:
-            await super().start()
-        except Exception as error:
-            self._give_up(error)
+    def _parse(self, most_bytes: int) -> None:
+        chunk, start = self._chunks[0], self._parsed_of_first_bytes
+        data = chunk[start : start + most_bytes]
+        self._parsed_of_first_bytes += len(data)
+        if self._parsed_of_first_bytes == len(chunk):
+            self._chunks.popleft()
+            self._parsed_of_first_bytes = 0
+            self._unparsed_bytes -= len(chunk)
+        self._reader.feed(data)
+        self.seat.unread_bytes = self._unparsed_bytes + self._reader.held_bytes
+        if self._held_back and not self._chunks:
+            self._read_on()
 
-    def log_exception(self, *args: Any, **options: Any) -> None:
-        self._give_up(options.get("exc_info"))
+    def _read_on(self) -> None:
+        self._held_back = False
+        if not self.seat.gone:
+            self._transport.resume_reading()
 
-    def handle_error(
-        self,
-        request: BaseRequest,
-        status: int = 500,
-        exc: BaseException | None = None,
-        message: str | None = None,
-    ) -> StreamResponse:
-        error: KVStoreError
-        if isinstance(exc, LineTooLong):
-            error = TooLarge(
-                f"the limit is {size_text(MAX_URL_BYTES)} for the URL "
-                f"and {size_text(MAX_HEADER_BYTES)} for a header"
-            )
-        elif status == 400:
-            error = Invalid("malformed HTTP; a URL's spaces and non-ASCII must be percent-encoded")
-        else:
-            logger.error("an HTTP handler failed", exc_info=exc)
-            error = KVStoreError("the node failed to answer; its log has the cause")
-        response = problem_response(error)
-        response.force_close()
-        return response
+    def _release(self, request: Request) -> None:
+        if self._claim is not None:
+            self.seat.release(self._claim)
+            self._claim = None
+            request.body.clear()
+        self._reader.release(request)
+        self.seat.unread_bytes = self._unparsed_bytes + self._reader.held_bytes
 
-    def _give_up(self, error: object) -> None:
-        logger.warning("closing an HTTP connection: %s", type(error).__name__)
-        self.force_close()
+    def _next_news(self) -> asyncio.Future[None]:
+        if self.seat.gone:
+            raise ConnectionResetError
+        self._news = self._loop.create_future()
+        return self._news
 
+    def _wake(self) -> None:
+        if self._news is not None:
+            wake(self._news)
 
-def _wake(future: asyncio.Future[None]) -> None:
-    if not future.done():
-        future.set_result(None)
+    # Output
+
+    def _respond(self, request: Request, response: Response, stays: bool) -> Awaitable[None]:
+        old = request.version == "1.0"
+        head = response.head("close" if not stays else "keep-alive" if old else None, not old)
+        body, response.body = response.body, b""  # so that only what is counted is held
+        if request.method == "HEAD":
+            return self._send(head)
+        if response.stream is not None:
+            return self._send_stream(head, response.stream, chunked=not old)
+        return self._send(head + body)
+
+    async def _send_stream(self, head: bytes, stream: AsyncIterator[bytes], chunked: bool) -> None:
+        await self._send(head)
+        async for data in stream:
+            await self._send(b"%x\r\n%b\r\n" % (len(data), data) if chunked else data)
+        if chunked:
+            await self._send(b"0\r\n\r\n")
+
+    async def _send(self, data: bytes) -> None:
+        """As fast as the client reads."""
+        seat, start = self.seat, 0
+        seat.unsent_bytes = len(data)
+        while start < len(data):
+            seat.count(0 if start else len(data))
+            self._write(data[start : (start := start + SLICE_BYTES)])
+            while self._client_stalled:
+                await self._next_news()
+        seat.unsent_bytes = 0
+
+    def _write(self, data: bytes) -> None:
+        if self.seat.gone or self._transport.is_closing():
+            raise ConnectionResetError
+        self._transport.write(data)
+
+    def _close(self, linger: bool) -> None:
+        """Closing with bytes unread would reset the connection, and could lose the answer."""
+        self._closing = True
+        self._chunks.clear()
+        self._reader = RequestReader()
+        self.seat.unread_bytes = 0
+        if not linger:
+            self._transport.close()
+            return
+        if self._held_back:
+            self._read_on()
+        self._loop.call_later(_LINGER_SECONDS, self._transport.close)

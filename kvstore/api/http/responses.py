@@ -1,9 +1,13 @@
 """Answers: JSON for results, and problem details (RFC 9457) for every error."""
 
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from email.utils import formatdate
+from functools import lru_cache
 from http import HTTPStatus
 from typing import Any
 
-from aiohttp.web import Response
 from msgspec import Struct
 
 from kvstore.api.json_values import to_json
@@ -13,7 +17,7 @@ JSON = "application/json"
 BYTES = "application/octet-stream"
 PROBLEM = "application/problem+json"
 
-_JSON_HEADERS = {"Content-Type": JSON, "Cache-Control": "no-store"}
+_WITHOUT_BODY = (204, 304)
 _HEADERS_BY_STATUS = {
     401: {"WWW-Authenticate": "Bearer"},
     429: {"Retry-After": "1"},
@@ -41,8 +45,37 @@ class Problem(Struct):
     detail: str
 
 
+@dataclass(slots=True)
+class Response:
+    body: bytes = b""
+    status: int = 200
+    headers: dict[str, str] = field(default_factory=dict)
+    """Written as they are, so none may hold a caller's text."""
+    stream: AsyncIterator[bytes] | None = None
+    """In place of the body. No part may be empty."""
+    closes: bool = False
+
+    def head(self, connection: str | None, may_chunk: bool = True) -> bytes:
+        head = _first_lines(self.status, int(time.time()))
+        for name, value in self.headers.items():
+            head += f"{name}: {value}\r\n"
+        if connection is not None:
+            head += f"Connection: {connection}\r\n"
+        if self.stream is not None:
+            head += "Transfer-Encoding: chunked\r\n" if may_chunk else ""
+        elif self.status not in _WITHOUT_BODY:
+            head += f"Content-Length: {len(self.body)}\r\n"
+        return (head + "\r\n").encode()
+
+
+@lru_cache(16)
+def _first_lines(status: int, second: int) -> str:
+    date = formatdate(second, usegmt=True)
+    return f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\nDate: {date}\r\n"
+
+
 def json_response(result: Any, status: int = 200) -> Response:
-    return Response(body=to_json(result), status=status, headers=_JSON_HEADERS)
+    return Response(to_json(result), status, {"Content-Type": JSON, "Cache-Control": "no-store"})
 
 
 def problem_response(error: KVStoreError, headers: dict[str, str] | None = None) -> Response:

@@ -10,13 +10,12 @@ from typing import Any, TypeVar
 from urllib.parse import unquote_to_bytes
 
 import msgspec
-from aiohttp.web import StreamResponse
 from msgspec import Struct
 
-from kvstore.api.http.responses import JSON, RouteNotFound
+from kvstore.api.http.responses import JSON, Response, RouteNotFound
 from kvstore_client.errors import Invalid
 
-Handler = Callable[..., Awaitable[StreamResponse]]
+Handler = Callable[..., Awaitable[Response]]
 """Takes the `Call`, then the path's parameters in order."""
 H = TypeVar("H", bound=Handler)
 
@@ -51,11 +50,14 @@ class Route:
     media_types: tuple[str, ...] = (JSON,)
     guards: tuple[str, ...] = ()
     public: bool = False
-    refused_headers: tuple[str, ...] = field(init=False)
+    refused_headers: dict[str, str] = field(init=False)
+    """By lower-case name."""
+    _empty_query: Any = field(init=False, default=None)
+    """Shared by the requests that have none, so no handler may change a query."""
 
     def __post_init__(self) -> None:
         refused = () if self.method == "GET" else GUARDS
-        self.refused_headers = tuple(name for name in refused if name not in self.guards)
+        self.refused_headers = {name.lower(): name for name in refused if name not in self.guards}
 
     @property
     def parameters(self) -> list[str]:
@@ -63,7 +65,9 @@ class Route:
 
     def parse_query(self, text: str) -> Any:
         if not text:
-            return self._convert_query({})
+            if self._empty_query is None:
+                self._empty_query = self._convert_query({})
+            return self._empty_query
         given: dict[str, str] = {}
         for pair in filter(None, text.replace("+", " ").split("&")):
             name, _, value = map(unescape, pair.partition("="))

@@ -1,6 +1,7 @@
 """What an HTTP connection may hold and when it is served, on a simulated node."""
 
 import asyncio
+import re
 from contextlib import closing
 
 import pytest
@@ -38,7 +39,7 @@ class Client(Socket):
 
     def write(self, data):
         super().write(data)
-        if not self.reads and not self.connection.writing_paused:
+        if not self.reads:
             self.connection.pause_writing()
 
 
@@ -121,3 +122,27 @@ def test_draining_answers_what_is_in_flight_and_ends_keep_alive(served):
     for client in (slow, idle):
         assert b"200 OK" in client.received and b"Connection: close" in client.received
     assert slow.closed and idle.closed and watcher.closed
+
+
+def test_http_1_0_keeps_its_connection_only_if_it_asks(served):
+    old = head(f"GET {KEY}").replace(b"HTTP/1.1", b"HTTP/1.0")
+    asking = old.replace(b"Host: kv", b"Connection: keep-alive")
+    plain, kept = Client(served, old * 2), Client(served, asking * 2)
+    served.stage.wait(11)
+    assert plain.closed and plain.received.count(b"200 OK") == 1
+    assert not kept.closed and kept.received.count(b"Connection: keep-alive") == 2
+
+
+def test_requests_before_a_malformed_one_are_answered_and_none_after_it(served):
+    client = Client(served, head(f"GET {KEY}") + b"GET \0\r\n\r\n" + head(f"GET {KEY}"))
+    served.stage.wait(11)
+    assert re.findall(rb"HTTP/1.1 (\d+)", client.received) == [b"200", b"400"] and client.closed
+
+
+def test_an_unread_body_is_never_taken_for_a_request(served):
+    inner = head(f"DELETE {KEY}")
+    client = Client(served, head("PUT /nowhere", b"Content-Length: %d\r\n" % len(inner)))
+    served.stage.wait(0.1)
+    served.stage.loop.call_soon(client.connection.data_received, inner)
+    served.stage.wait(11)
+    assert re.findall(rb"HTTP/1.1 (\d+)", client.received) == [b"404"] and client.closed

@@ -3,11 +3,9 @@
 from functools import cache
 from typing import Any
 
-from aiohttp.web import Response
-
 from kvstore.api.http import openapi
 from kvstore.api.http.call import Call
-from kvstore.api.http.responses import json_response
+from kvstore.api.http.responses import Response, json_response
 from kvstore.api.http.routes import (
     catalog,
     commits,

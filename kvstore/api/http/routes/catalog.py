@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from aiohttp.web import Response
 from msgspec import Struct
 
 from kvstore.api.http.call import Call
-from kvstore.api.http.responses import json_response
+from kvstore.api.http.responses import Response, json_response
 from kvstore.api.http.routes.shared import (
     Dropped,
     NamespaceQuery,

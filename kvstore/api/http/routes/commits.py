@@ -1,10 +1,9 @@
 """Two-phase and three-phase commit: where a participant that is in doubt asks for the decision."""
 
-from aiohttp.web import Response
 from msgspec import Struct
 
 from kvstore.api.http.call import Call
-from kvstore.api.http.responses import json_response
+from kvstore.api.http.responses import Response, json_response
 from kvstore.api.http.routing import Routes
 from kvstore_client.commits import Decision
 

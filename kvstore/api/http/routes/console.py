@@ -3,12 +3,10 @@
 from functools import cache
 from typing import Any
 
-from aiohttp.web import Response
-
 from kvstore.api.http.call import Call
 from kvstore.api.http.callers import bearer_token
-from kvstore.api.http.responses import json_response
-from kvstore.api.http.routing import Routes
+from kvstore.api.http.responses import Response, json_response
+from kvstore.api.http.routing import IF_NONE_MATCH, Routes
 from kvstore.console.assets import Assets
 from kvstore.console.logins import Code, Login, Logins
 
@@ -22,12 +20,12 @@ _logins = Logins()
 
 @routes.add("GET", "/console", "The web console", **_FILE)
 async def get_console(call: Call) -> Response:
-    return _assets().page(call.request)
+    return _assets().page(call.header(IF_NONE_MATCH))
 
 
 @routes.add("GET", "/console/{key}", "A file of the web console", **_FILE)
 async def get_console_file(call: Call, name: str) -> Response:
-    return _assets().file(call.request, name)
+    return _assets().file(name, call.header(IF_NONE_MATCH))
 
 
 @routes.add("POST", "/v1/logins", "A code that stands for this token once", result=Code, status=201)
@@ -48,4 +46,4 @@ async def redeem_login(call: Call) -> Response:
 
 
 def _bearer(call: Call) -> str:
-    return bearer_token(call.request.headers.get("Authorization", ""))
+    return bearer_token(call.header("Authorization") or "")

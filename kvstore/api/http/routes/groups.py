@@ -4,13 +4,12 @@ import time
 from collections.abc import Callable
 from typing import Annotated, Any, Generic, TypeVar
 
-from aiohttp.web import Response
 from msgspec import Meta, Struct, structs
 
-from kvstore.api.http import json_messages
+from kvstore.api import json_messages
 from kvstore.api.http.call import Call
 from kvstore.api.http.conversion import convert
-from kvstore.api.http.responses import json_response
+from kvstore.api.http.responses import Response, json_response
 from kvstore.api.http.routes.shared import (
     Done,
     HowMany,
@@ -164,7 +163,7 @@ async def received_response(
     messages: list[AsyncMessage[Any]] = []
     while not messages:
         ready = await group._await_ready(body.most, max(deadline - time.monotonic(), 0))
-        if call.request.transport is None or (not ready and time.monotonic() >= deadline):
+        if call.connection.seat.gone or (not ready and time.monotonic() >= deadline):
             break
         if ready:
             messages = await group._take(body.most, visibility_ms)

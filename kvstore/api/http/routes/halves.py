@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from aiohttp.web import Response
 from msgspec import structs
 
-from kvstore.api.http import json_messages
+from kvstore.api import json_messages
 from kvstore.api.http.call import Call
-from kvstore.api.http.responses import json_response
+from kvstore.api.http.responses import Response, json_response
 from kvstore.api.http.routes.groups import Count, Messages, Receiving, received_response
 from kvstore.api.http.routes.shared import (
     Done,

@@ -3,12 +3,18 @@
 import re
 from typing import Annotated, Any
 
-from aiohttp.web import Response
 from msgspec import Meta, Struct
 
 from kvstore.api.http.call import Call
 from kvstore.api.http.conversion import convert, stored_to_body
-from kvstore.api.http.responses import BYTES, JSON, KeyNotFound, json_response, problem_response
+from kvstore.api.http.responses import (
+    BYTES,
+    JSON,
+    KeyNotFound,
+    Response,
+    json_response,
+    problem_response,
+)
 from kvstore.api.http.routing import (
     IDEMPOTENCY_KEY,
     IF_MATCH,

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from aiohttp.web import Response
 from msgspec import Struct
 
 from kvstore.api.http.call import Call
 from kvstore.api.http.conversion import convert, stored_to_json
-from kvstore.api.http.responses import json_response
+from kvstore.api.http.responses import Response, json_response
 from kvstore.api.http.routes.keys import ReadQuery, Ttl, Written, written
 from kvstore.api.http.routes.shared import (
     Done,

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from aiohttp.web import Response
 from msgspec import Struct
 
 from kvstore.api.http.call import Call
 from kvstore.api.http.metrics import render_named
-from kvstore.api.http.responses import json_response
+from kvstore.api.http.responses import Response, json_response
 from kvstore.api.http.routing import Routes
 from kvstore.diagnosis import why_not_ready
 from kvstore_client.errors import Unavailable

@@ -44,4 +44,4 @@ class Token(Struct):
 
 async def convert_body(call: Call, function: Callable[[Any], T], part: Any) -> T:
     """`convert` for a part of the decoded body. One of unknown length is taken to be large."""
-    return await convert(function, part, call.request.content_length or MAX_REQUEST_BYTES)
+    return await convert(function, part, call.request.declared_bytes or MAX_REQUEST_BYTES)

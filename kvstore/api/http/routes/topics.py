@@ -3,13 +3,12 @@
 from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Any, Generic, TypeVar
 
-from aiohttp.web import Response
 from msgspec import Meta, Struct, structs
 
-from kvstore.api.http import json_messages
+from kvstore.api import json_messages
 from kvstore.api.http.call import Call
 from kvstore.api.http.conversion import convert
-from kvstore.api.http.responses import json_response
+from kvstore.api.http.responses import Response, json_response
 from kvstore.api.http.routes.shared import (
     FULL_PAGE_BYTES,
     Done,

@@ -4,11 +4,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Annotated, Any
 
-from aiohttp.web import Response
 from msgspec import UNSET, Meta, Struct, UnsetType, field, structs
 
 from kvstore.api.http.call import Call
-from kvstore.api.http.responses import BYTES, JSON, json_response
+from kvstore.api.http.responses import BYTES, JSON, Response, json_response
 from kvstore.api.http.routes import keys, many
 from kvstore.api.http.routes.shared import (
     Done,

@@ -1,14 +1,13 @@
 """A watch as server-sent events: one message for each transaction, with its position as the id."""
 
-import contextlib
+from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
-from aiohttp.web import StreamResponse
 from msgspec import Meta, Struct
 
 from kvstore.api.http.call import Call
 from kvstore.api.http.conversion import convert, stored_to_json
-from kvstore.api.http.responses import problem_response
+from kvstore.api.http.responses import Response, problem_response
 from kvstore.api.http.routing import Fields, Routes
 from kvstore.api.json_values import to_json
 from kvstore_client import AsyncWatch, Event
@@ -44,35 +43,29 @@ class Change(Struct):
     result=Any,
     media_types=(_EVENT_STREAM,),
 )
-async def watch(call: Call, table: str) -> StreamResponse:
+async def watch(call: Call, table: str) -> Response:
     query = call.query
     after = parse_position(call.header("Last-Event-ID") or query.after)
     changes = await call.caller.table(table).watch(query.prefix, key=query.key, after=after)
     start = changes.position
     events = await changes.poll()  # so that a refusal is still an HTTP status
-    response = StreamResponse(headers={"Content-Type": _EVENT_STREAM, "Cache-Control": "no-store"})
-    with contextlib.suppress(ConnectionError):  # the watcher has gone
-        await response.prepare(call.request)
-        if call.request.method != "HEAD":
-            await response.write(f"id: {start}\n\n".encode())
-            await _stream(call, response, changes, events)
-    return response
+    headers = {"Content-Type": _EVENT_STREAM, "Cache-Control": "no-store"}
+    return Response(headers=headers, stream=_stream(call, start, changes, events), closes=True)
 
 
 async def _stream(
-    call: Call, response: StreamResponse, changes: AsyncWatch[bytes], events: list[Event[bytes]]
-) -> None:
+    call: Call, start: int | str, changes: AsyncWatch[bytes], events: list[Event[bytes]]
+) -> AsyncIterator[bytes]:
+    yield f"id: {start}\n\n".encode()
     try:
         while not call.node.draining:  # the watcher goes on elsewhere, from the last id
             size_bytes = sum(len(event.value or b"") + 100 for event in events)
             messages = await convert(_messages, (events, changes.position), size_bytes)
             events.clear()  # so that a stalled watcher holds only what is counted
-            await call.connection.write(response, messages)
+            yield messages
             events = await changes.poll(WATCH_POLL_SECONDS)
     except KVStoreError as error:
-        problem = problem_response(error).body
-        assert isinstance(problem, bytes)
-        await response.write(b"event: error\ndata: " + problem + b"\n\n")
+        yield b"event: error\ndata: " + problem_response(error).body + b"\n\n"
 
 
 def _messages(polled: tuple[list[Event[bytes]], int | str]) -> bytes:

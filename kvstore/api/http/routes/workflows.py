@@ -2,11 +2,10 @@
 
 from typing import Any, Literal
 
-from aiohttp.web import Response
 from msgspec import Struct, structs
 
 from kvstore.api.http.call import Call
-from kvstore.api.http.responses import json_response
+from kvstore.api.http.responses import Response, json_response
 from kvstore.api.http.routes.shared import Dropped, HowMany, NamespaceQuery, Pace, Wait
 from kvstore.api.http.routing import Fields, Routes
 from kvstore_client.chains import ChainInfo
