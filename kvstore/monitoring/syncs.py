@@ -13,6 +13,7 @@ class TimedVolume:
 
     def __init__(self, volume: Volume, clock: Clock) -> None:
         self._volume = volume
+        self.run, self.write = volume.run, volume.write  # quicker than through __getattr__
         self._monotonic = clock.monotonic
         self.timings = Timings()
         self._began: float | None = None

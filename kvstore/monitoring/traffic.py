@@ -46,12 +46,12 @@ class Traffic:
         operations, began = _length(request.operations), self._monotonic()
 
         def counted(outcome: Outcome | Raw) -> None:
+            reply(outcome)
             if refusal := refusal_of(outcome):
                 self.refusals[refusal[0]] += 1
             else:
                 series.operations += operations
                 series.timings.add(self._monotonic() - began)
-            reply(outcome)
 
         return counted
 

@@ -49,12 +49,16 @@ class Quorum:
 
     def __init__(self, *groups: Group) -> None:
         self.groups = groups
+        self._majorities = [(frozenset(group), majority_of(group)) for group in groups]
 
     def __contains__(self, name: str) -> bool:
         return any(name in group for group in self.groups)
 
     def is_met_by(self, names: Collection[str]) -> bool:
-        return all(count_in(group, names) >= majority_of(group) for group in self.groups)
+        for group, majority in self._majorities:  # noqa: SIM110 - every read asks
+            if len(group.intersection(names)) < majority:
+                return False
+        return True
 
     def agreed(self, positions: Mapping[str, int]) -> int:
         """The highest position that a quorum has reached."""

@@ -328,10 +328,13 @@ class Raft:
         if self._doubt and append.doubt == self._doubt and self._refilled_at is None:
             self._refilled_at = append.last
 
+        commit = min(append.commit, self._matched)
         if entries:
+            log.commit = max(log.commit, commit)
             log.sync(lambda: self._acknowledge(leader, append.term))
-        self._commit_through(min(append.commit, self._matched))
-        if not entries:
+            log.sync(self._owner.on_commit)  # applying can wait, and the leader cannot
+        else:
+            self._commit_through(commit)
             self._acknowledge(leader, append.term)
 
     def _acknowledge(self, leader: str, term: int) -> None:

@@ -44,9 +44,11 @@ class ReadRounds:
 
     def confirm(self, done: Confirmation) -> None:
         done = partial(self._in_lane, self._context.turns.current, done)
-        if not self._unasked:
-            self._context.clock.call_soon(self._start_round)
         self._unasked.append(done)
+        if self._peers and not self._asked:  # a lone read goes at once
+            self._start_round()
+        elif len(self._unasked) == 1:
+            self._context.clock.call_soon(self._start_round)
 
     def on_confirmed(self, peer: str, number: int) -> None:
         if number > self._answered.get(peer, number):
