@@ -96,7 +96,7 @@ class Node:
         world.clock.call_soon(self._tick)
 
     def connect(self, transport: Transport, in_process: bool = False) -> Connection:
-        lane, crowd = Lane(self.turns), None if in_process else self.crowd
+        lane, crowd = Lane(self.turns, gathers=in_process), None if in_process else self.crowd
         hint, traffic = self.roster.hint, self.monitor.traffic
         connection = Connection(self._router, transport, hint, traffic, lane, crowd)
         if not in_process:

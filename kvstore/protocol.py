@@ -28,6 +28,7 @@ IdempotencyKey = Annotated[bytes, Meta(min_length=1, max_length=limits.MAX_IDEMP
 
 encode = msgspec.msgpack.Encoder().encode
 _NO_OPERATIONS = Raw(encode([]))
+_NIL, _LONG_ARRAY = 0xC0, 0xDC
 
 
 class Record(Struct, array_like=True, gc=False, forbid_unknown_fields=True):
@@ -58,6 +59,15 @@ class Request(Record):
     idempotency_key: IdempotencyKey | None = None
     read: Literal["linearizable", "session", "local"] | None = None
     """The router checks it against the mode's levels. None is the mode's default."""
+
+    @property
+    def length(self) -> int:
+        """Of the operations, from their msgpack header. What is no array is about to be refused."""
+        view = memoryview(self.operations)
+        if view[0] < _LONG_ARRAY:
+            return view[0] & 0x0F
+        length = int.from_bytes(view[1 : 3 if view[0] == _LONG_ARRAY else 5])
+        return min(length, limits.MAX_BATCH_OPERATIONS)
 
 
 class Outcome(Record):
@@ -91,7 +101,6 @@ Reply = Callable[[Outcome | Raw], None]
 """Takes an outcome, which is still encoded if it came from another node."""
 
 
-_NIL = 0xC0
 _decode_outcome = msgspec.msgpack.Decoder(Outcome).decode
 
 

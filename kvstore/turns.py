@@ -31,6 +31,8 @@ class Turns:
         self._served_seconds = 0.0
         self._arrivals = 0
         self._scheduled = self._backlogged = False
+        self.total_seconds = 0.0
+        """Spent on clients since the node started."""
         self.current = Lane(self)
         """The running job's lane, which should also take whatever that job puts off."""
 
@@ -78,8 +80,10 @@ class Turns:
 class Lane:
     """One client's jobs. Each runs exactly once, in order."""
 
-    def __init__(self, turns: Turns) -> None:
+    def __init__(self, turns: Turns, gathers: bool = False) -> None:
         self._turns = turns
+        self.gathers = gathers
+        """Whether its requests join calls that each reached this node alone, as HTTP's do."""
         self.now = turns._now
         self._jobs: deque[tuple[float, Callback]] = deque()
         self._used_seconds = 0.0
@@ -142,6 +146,7 @@ class Lane:
         if turns._backlogged:  # time that nobody else wanted is not held against it
             self._used_seconds += seconds
         turns._spent_seconds += seconds
+        turns.total_seconds += seconds
         # Early, so that light turns do not add up to a spent one.
         if turns._spent_seconds > _HALF_TURN_SECONDS and not turns._scheduled:
             turns._schedule()

@@ -27,6 +27,8 @@ MOST_RATIO = 3
 
 _CALLS_PER_SECOND = 400
 _VALUE = bytes(256)
+_NICEST = 19
+_AUTOGROUP = Path("/proc/self/autogroup")
 _SETTLE_SECONDS = 1.5  # for the last refusals to leave
 
 
@@ -100,10 +102,18 @@ def _round(into: Rounds, url: str, name: str | None, target: Target, seconds: fl
 
 
 def _flood(name: str, target: Target, seconds: float, pipe: Pipe) -> None:
-    os.nice(19)  # it stands for another machine, so its own work should delay nobody
+    _give_way()
     pipe.send("loaded")
     pipe.recv()
     pipe.send(asyncio.run(flood(name, target, seconds)))
+
+
+def _give_way() -> None:
+    """The flooder stands for another machine, so its own work should delay nobody."""
+    os.nice(_NICEST)
+    if _AUTOGROUP.exists():  # Linux then shares the processors by session, whatever a niceness says
+        os.setsid()
+        _AUTOGROUP.write_text(str(_NICEST))
 
 
 async def _measure(url: str, seconds: float, flooder: Pipe | None = None) -> Sequence[float]:

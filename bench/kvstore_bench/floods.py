@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import aiohttp
 import msgspec
 
 from kvstore.protocol import Outcome, Request, encode
+from kvstore_bench.systems import BenchError, http_request
 from kvstore_client import AsyncClient, AsyncTable, Throttled, limits, wire
 from kvstore_client.addresses import split_address
 
@@ -58,20 +58,23 @@ async def _through_clients(
 
 
 async def _over_http(target: Target, tally: Tally) -> None:
-    async def insist(key: str) -> None:
-        while True:
-            async with session.put(f"/v1/kv/{_TABLE}/{key}", json="x" * 256) as response:
-                await response.read()
-                if response.status == 429:
-                    tally.refused += 1
-                else:
-                    response.raise_for_status()
-                    tally.served += 1
+    """Without a client library, whose own work would take a third of a processor from the nodes."""
+    address, body = target.http.removeprefix("http://"), b'"%b"' % (b"x" * 256)
 
-    headers = {"Authorization": f"Bearer {target.token}"}
-    connector = aiohttp.TCPConnector(limit=0)
-    async with aiohttp.ClientSession(target.http, headers=headers, connector=connector) as session:
-        await asyncio.gather(*(insist(f"key{number}") for number in range(64)))
+    async def insist(key: str) -> None:
+        authorization = f"Authorization: Bearer {target.token}"
+        request = http_request(f"PUT /v1/kv/{_TABLE}/{key}", address, body, authorization)
+        reader, writer = await asyncio.open_connection(*split_address(address))
+        with contextlib.closing(writer):
+            while True:
+                writer.write(request)
+                status = (await reader.readuntil(b"}")).split(maxsplit=2)[1]
+                if status not in (b"200", b"429"):
+                    raise BenchError(f"the flooder got HTTP {status.decode()}")
+                tally.served += status == b"200"
+                tally.refused += status == b"429"
+
+    await asyncio.gather(*(insist(f"key{number}") for number in range(64)))
 
 
 async def _without_waiting(target: Target, tally: Tally) -> None:

@@ -14,8 +14,6 @@ from kvstore.ports import Clock
 from kvstore.protocol import Outcome, Reply, Request, Verb, refusal_of
 from kvstore.state.catalog import Catalog
 
-_LONG_ARRAY = 0xDC
-
 
 @dataclass(slots=True)
 class Series:
@@ -43,7 +41,7 @@ class Traffic:
             if request.verb not in self._verbs:
                 return reply
             series = self.series[key] = Series(self._verbs[request.verb].writes)
-        operations, began = _length(request.operations), self._monotonic()
+        operations, began = request.length, self._monotonic()
 
         def counted(outcome: Outcome | Raw) -> None:
             reply(outcome)
@@ -61,11 +59,3 @@ class Traffic:
         for series in self.series.values():
             totals["writes" if series.writes else "reads"] += series.operations
         return totals
-
-
-def _length(array: Raw) -> int:
-    """From a msgpack array's header. Anything else is about to be refused."""
-    view = memoryview(array)
-    if view[0] < _LONG_ARRAY:
-        return view[0] & 0x0F
-    return int.from_bytes(view[1 : 3 if view[0] == _LONG_ARRAY else 5])

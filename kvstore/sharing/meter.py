@@ -142,7 +142,7 @@ class Meter:
 class _MeteredVolume:
     def __init__(self, meter: Meter, name: str, volume: Volume) -> None:
         self._meter, self._name, self._volume = meter, name, volume
-        self.run, self.write, self.sync = volume.run, volume.write, volume.sync
+        self.run, self.write = volume.run, volume.write
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._volume, name)

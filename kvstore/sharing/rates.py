@@ -13,7 +13,7 @@ from typing import Any
 
 from msgspec import Raw
 
-from kvstore.protocol import Outcome, Reply, Request, encode
+from kvstore.protocol import Outcome, Reply, Request, encode, refusal_of
 from kvstore.replication.plugin import Context
 from kvstore.sharing.verbs import NEVER_REFUSED
 from kvstore_client.errors import Throttled
@@ -23,6 +23,7 @@ _ANSWER_BYTES_PER_UNIT = 4096
 _LEAST_BURST = 5  # a new client's first write takes three requests
 _PEAK_TIMES_RATE, _LEAST_PEAK = 4, 2000
 _UNSPACED_SECONDS = 0.004
+_GATHERED_UNITS = 3  # in spacing only: what one call costs the node when it comes over HTTP
 _REFUSED_SHARE = 1 / 8  # refusing costs the node too, over HTTP nearly as much as serving
 _MOST_DEBT_SECONDS = 60
 _GOLDEN_RATIO = 1.618034  # its multiples fill the unit interval evenly
@@ -50,11 +51,13 @@ class Share:
         now = self._clock.monotonic()
         earned, self._filled_at = (now - self._filled_at) * self.rate, now
         self._balance = min(self._balance + earned, max(self.rate, _LEAST_BURST))
-        units = _size_units(request)
+        lane, units = self._turns.current, _size_units(request)
+        if lane.gathers:
+            units = max(units, _GATHERED_UNITS * request.length)
         if self._balance >= 1:
             seconds = self._spacing_seconds(now, units + self._answer_units.get(request.verb, 0))
             if seconds <= 0:
-                serve(self._charging(request.verb, reply))
+                serve(self._charging(request, reply))
                 return False
         else:
             self.throttled += 1
@@ -65,7 +68,7 @@ class Share:
                 )
                 self._clock.call_later(seconds, partial(reply, Outcome.refused(error)))
                 return True
-        lane, charging = self._turns.current, self._charging(request.verb, reply)
+        charging = self._charging(request, reply)
 
         def job() -> None:
             serve(charging)
@@ -74,17 +77,21 @@ class Share:
         return True
 
     def count(self, request: Request, operations: list[Any]) -> None:
-        """Of a request that this node executes. `pace` has charged it for one key."""
+        """Of a request that this node executes. `pace` has charged what was evident."""
         self.requests += len(operations)
         if self.rate:
-            self._charge(max(sum(map(_keys_in, operations)), _size_units(request)) - 1)
+            self._charge(max(sum(map(_keys_in, operations)) - _evident_units(request), 0))
 
-    def _charging(self, verb: str, reply: Reply) -> Reply:
+    def _charging(self, request: Request, reply: Reply) -> Reply:
         """A deposit stands for the answer, or costly reads would all get in before one had paid."""
+        verb = request.verb
         deposit = self._answer_units.get(verb, 0)
         self._charge(1 + deposit)
+        returnable = self._charge(_evident_units(request) - 1)
 
         def charged(outcome: Outcome | Raw) -> None:
+            if refusal_of(outcome):  # it may be sent again, which must find the credit that it had
+                self._charge(-returnable)
             # The leader has charged for an outcome that is still encoded.
             size_bytes = len(encode(outcome)) if isinstance(outcome, Outcome) else 0
             units = size_bytes // _ANSWER_BYTES_PER_UNIT
@@ -95,8 +102,11 @@ class Share:
 
         return charged
 
-    def _charge(self, units: float) -> None:
-        self._balance = max(self._balance - units, -self.rate * _MOST_DEBT_SECONDS)
+    def _charge(self, units: float) -> float:
+        """Returns what it took, which is less once the debt is at its limit."""
+        before = self._balance
+        self._balance = max(before - units, -self.rate * _MOST_DEBT_SECONDS)
+        return before - self._balance
 
     def _spacing_seconds(self, now: float, units: float) -> float:
         """Saved credit that was spent all in one instant would stall everybody else."""
@@ -120,6 +130,11 @@ class Share:
 
 def _size_units(request: Request) -> int:
     return len(request.operations) // _REQUEST_BYTES_PER_UNIT or 1
+
+
+def _evident_units(request: Request) -> int:
+    """Charged on arrival, or all that came together would get in before any had paid."""
+    return max(_size_units(request), request.length)
 
 
 def _keys_in(operation: Any) -> int:

@@ -2,6 +2,7 @@ import asyncio
 from collections import Counter
 
 import pytest
+from msgspec import Raw
 
 from kvstore.protocol import Request, encode
 from kvstore_client import Throttled, wire
@@ -121,3 +122,28 @@ def test_saved_credit_is_spent_gradually_and_none_of_it_is_refused(story):
     assert 10 < socket.answers < 40
     story.wait(0.1)
     assert (socket.answers, node.status()["namespaces"]["app"]["throttled"]) == (200, 0)
+
+
+def test_large_requests_that_come_together_pay_before_the_next_gets_in(story):
+    story.do(story.admin.set_quota("app", max_rate=500))
+    node = story.node(story.roles()[0])
+    large = Raw(encode([[b"k" * 1000] * 200]))
+    table_id = node.catalog.tables["app.strong"].id
+    request = Request(1, story.token, "get_many", "app.strong", table_id, large)
+    node.connect(Socket()).received(wire.frame(encode(request)) * 10)
+    story.wait(0.01)
+    assert node.status()["namespaces"]["app"]["throttled"] == 7
+
+
+def test_calls_that_were_gathered_from_http_are_spaced_as_if_each_came_alone(story):
+    story.do(story.admin.set_quota("app", max_rate=500))
+    node, answered = story.node(story.roles()[0]), []
+    table_id = node.catalog.tables["app.strong"].id
+    request = Request(1, story.token, "get", "app.strong", table_id, Raw(encode([b"k"] * 40)))
+    for in_process in (False, True):
+        connection = node.connect(socket := Socket(), in_process)
+        for _ in range(3):
+            connection.received(wire.frame(encode(request)))
+        story.wait(0.03)
+        answered.append(socket.answers)
+    assert answered == [3, 1]
