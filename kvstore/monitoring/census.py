@@ -76,7 +76,8 @@ class Census:
         totals.fullest_topic = max(totals.fullest_topic, *shares)
         for group in topic.groups.values():
             totals.backlog += group.unfinished - group.dead
-            totals.dead_letters += group.dead
+            # A dead command counts as its workflow, which then needs attention.
+            totals.dead_letters += 0 if topic.holds_steps else group.dead
         return 1 + len(topic.groups) // 10
 
     def _workflow(self, totals: Totals, key: bytes, row: bytes) -> int:

@@ -1,11 +1,12 @@
 """Streaming a store to a peer that is too far behind for the log.
 
 The receiver pulls one chunk at a time, so it sets the pace and does the retrying. All chunks of
-a transfer come from one cursor.
+a transfer come from one cursor. A sender that has clients to serve rests between chunks.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from random import Random
 
 from kvstore.ports import Callback
@@ -20,6 +21,8 @@ HELD_LOG_BYTES = 192 * 1024 * 1024
 """How much log may stay in memory for a peer that will need it after its transfer."""
 
 _MOST_ROWS_PER_CHUNK = 1000
+_REST_TIMES_WORK = 2
+_LONGEST_REST_SECONDS = 0.1
 _ASK_AGAIN_TICKS = 20
 _GIVE_UP_TICKS = 100
 
@@ -51,6 +54,8 @@ class Source:
 class _Cursor:
     source: Source
     last: Chunk
+    clients_seconds: float
+    """What the node had spent on its clients by the last chunk."""
     idle_ticks: int = 0
 
 
@@ -66,12 +71,26 @@ class Sender:
             if pull.number != 0:
                 return
             before_first = Chunk(pull.transfer, _nonce(self._context.random), -1, [], None)
-            cursor = self._cursors[peer] = _Cursor(self._open_source(pull.argument), before_first)
+            source, spent = self._open_source(pull.argument), self._context.turns.total_seconds
+            cursor = self._cursors[peer] = _Cursor(source, before_first, spent)
         cursor.idle_ticks = 0
         if pull.number == cursor.last.number + 1:
-            cursor.last = self._next_chunk(cursor)
-        if pull.number == cursor.last.number:
+            self._send_next(peer, cursor)
+        elif pull.number == cursor.last.number:
             self._context.channel.send(peer, cursor.last)
+
+    def _send_next(self, peer: str, cursor: _Cursor) -> None:
+        clock, turns = self._context.clock, self._context.turns
+        began = clock.monotonic()
+        cursor.last = self._next_chunk(cursor)
+        work_seconds = clock.monotonic() - began
+        busy = turns.total_seconds > cursor.clients_seconds
+        cursor.clients_seconds = turns.total_seconds
+        send = partial(self._context.channel.send, peer, cursor.last)
+        if busy:
+            clock.call_later(min(_REST_TIMES_WORK * work_seconds, _LONGEST_REST_SECONDS), send)
+        else:
+            send()
 
     def tick(self) -> None:
         for peer, cursor in list(self._cursors.items()):

@@ -55,7 +55,7 @@ class Quorum:
         return any(name in group for group in self.groups)
 
     def is_met_by(self, names: Collection[str]) -> bool:
-        for group, majority in self._majorities:  # noqa: SIM110 - every read asks
+        for group, majority in self._majorities:
             if len(group.intersection(names)) < majority:
                 return False
         return True

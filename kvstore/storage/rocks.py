@@ -26,6 +26,8 @@ def _options() -> rocksdict.Options:
     options.set_compression_type(rocksdict.DBCompressionType.lz4())
     options.set_level_compaction_dynamic_level_bytes(True)
     options.set_write_buffer_size(32 * MIB)
+    options.set_memtable_prefix_bloom_ratio(0.02)
+    options.set_memtable_whole_key_filtering(True)
     # Every flush spans the whole key range, so it rewrites all of the level below: keep that small.
     options.set_max_bytes_for_level_base(32 * MIB)
     options.set_target_file_size_base(16 * MIB)

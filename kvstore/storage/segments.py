@@ -39,7 +39,10 @@ class Recovery:
 
 
 class SegmentFiles:
-    """Every method blocks. After `start`, only the volume's jobs may call them."""
+    """Every method blocks. After `start`, only the volume's jobs may call them.
+
+    Any thread may read `fill_due`, as a hint.
+    """
 
     def __init__(self, volume: Volume, random: Random, segment_bytes: int) -> None:
         self._volume = volume
@@ -49,9 +52,9 @@ class SegmentFiles:
         self._file = ManifestFile(volume)
         self._manifest = Manifest()
         self._last_number = 0
-        self._offset = self._filled_bytes = 0
-        """In the last segment, and of the next, which no manifest lists yet."""
-        self.fill_due = False
+        self._offset = self._size = 0
+        self._filled_bytes = 0
+        """Of the next segment, which no manifest lists yet."""
         self._last_record: tuple[Segment, int, int, bytes] | None = None
 
     def recover(self) -> Recovery:
@@ -109,13 +112,16 @@ class SegmentFiles:
         segment.mark = max(segment.mark, mark)
         self._offset += _HEADER.size + len(payload)
         self._volume.write(segment.name, self._offset, _record(segment, self._offset, 0, b""))
-        self.fill_due = self._due_bytes() > self._filled_bytes
+
+    @property
+    def fill_due(self) -> bool:
+        """The next segment is filled while the second half of this one is used."""
+        return (2 * self._offset - self._size) * self._next_bytes > self._filled_bytes * self._size
 
     def fill_ahead(self) -> None:
         """A piece of the next segment. It may be left undone."""
-        self.fill_due = False
-        if (due_bytes := self._due_bytes()) > self._filled_bytes:
-            self._fill(min(due_bytes + _FILL_BYTES, self._next_bytes))
+        if self.fill_due:
+            self._fill(min(self._filled_bytes + _FILL_BYTES, self._next_bytes))
 
     def trim(self, mark: int) -> None:
         segments, removed = self._manifest.segments, []
@@ -134,13 +140,8 @@ class SegmentFiles:
         segment = Segment(self._last_number, self._random.getrandbits(63), size)
         self._manifest.segments.append(segment)
         self._file.save(self._manifest)
-        self._offset = self._filled_bytes = 0
+        self._offset, self._size, self._filled_bytes = 0, size, 0
         return segment
-
-    def _due_bytes(self) -> int:
-        """The next segment is filled while the second half of this one is used."""
-        size = self._manifest.segments[-1].size
-        return (2 * self._offset - size) * self._next_bytes // size
 
     def _fill(self, end: int) -> None:
         if end > self._filled_bytes:

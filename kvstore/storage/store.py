@@ -59,8 +59,9 @@ class Store:
         self._dirty_bytes += len(key) + len(row)
 
     def insert(self, key: bytes, row: bytes) -> None:
-        """For a key that has never existed. If it goes before the next commit, it costs nothing."""
-        self._inserted.add(key)
+        """For a key that is absent. If it goes again before the next commit, it costs nothing."""
+        if key not in self._dirty:  # or else the engine has yet to hear of its deletion
+            self._inserted.add(key)
         self.put(key, row)
 
     def delete(self, key: bytes) -> None:

@@ -19,7 +19,7 @@ class WriteAheadLog:
         self._note: bytes | None = None
         self._waiting: list[Callback] = []
         self._writing: list[Callback] | None = None
-        self._scheduled = False
+        self._scheduled = self._filling = False
 
     @property
     def busy(self) -> bool:
@@ -80,5 +80,11 @@ class WriteAheadLog:
         self._write()
         for done in finished:
             done()
-        if self._files.fill_due:
-            self._volume.run(self._files.fill_ahead, lambda: None)
+        if not self._filling:
+            self._fill()
+
+    def _fill(self) -> None:
+        """One piece at a time, so that a write waits for no more than that."""
+        self._filling = self._files.fill_due
+        if self._filling:
+            self._volume.run(self._files.fill_ahead, self._fill)

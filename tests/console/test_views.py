@@ -156,7 +156,7 @@ def test_a_stalled_choreography_leads_to_its_dead_letter(page, visit, admin, nam
     page.get_by_label("Id").fill(chain)
     page.keyboard.press("Enter")
     events = page.locator(".events li")
-    expect(events).to_contain_text([HOSTILE, f"no subscriberCaused by {placed} #1"])
+    expect(events).to_contain_text([HOSTILE, f"no subscriberCaused by {placed} #{message.id}"])
     events.get_by_role("link", name="dead letter").press("Enter")
     expect(page.get_by_role("cell", name=HOSTILE, exact=True)).to_be_visible()
 

@@ -4,7 +4,8 @@ import itertools
 from dataclasses import replace
 from html.parser import HTMLParser
 
-from kvstore_bench.histories import CASES, generate
+from kvstore_bench.checker import CASES
+from kvstore_bench.histories import generate
 from kvstore_chaos.checkers import Verdict, check
 from kvstore_chaos.history import History, Recorder, parse_history
 from kvstore_chaos.report import render_report

@@ -42,7 +42,7 @@ def test_a_dropped_range_includes_its_start_and_the_same_batchs_rows(engine):
 
 
 def test_the_store_behaves_as_a_sorted_dict(engine):
-    random, model, used = Random(1), {}, set()
+    random, model = Random(1), {}
     store = Store(engine, Tuning(cache_bytes=3000))
 
     def some_key():
@@ -51,9 +51,9 @@ def test_the_store_behaves_as_a_sorted_dict(engine):
     for _ in range(4000):
         key, choice = some_key(), random.random()
         if choice < 0.3:
+            write = store.put if key in model else store.insert
             model[key] = random.randbytes(random.randint(1, 9))
-            (store.put if key in used else store.insert)(key, model[key])
-            used.add(key)
+            write(key, model[key])
         elif choice < 0.45:
             model.pop(key, None)
             store.delete(key)

@@ -55,7 +55,7 @@ class Callers:
     async def admit(self, token: str) -> Caller:
         caller = Caller(self._new_client(token))
         try:
-            await caller.client.status()
+            await caller.client.whoami()
         except BaseException:
             await caller.client.close()
             raise

@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 Answerer = Callable[[Request, "HttpConnection"], Awaitable[Response]]
 
 _PARSED_AT_ONCE_BYTES = 4 * KIB  # it could be all tiny requests, which grow thirtyfold
+_GATHERED_BYTES = 4 * KIB
 _LINGER_SECONDS = 10
 
 
@@ -37,6 +38,7 @@ class HttpConnection(asyncio.Protocol):
         self._reader = RequestReader()
         self._chunks: deque[bytes] = deque()
         self._unparsed_bytes = self._parsed_of_first_bytes = 0
+        self._unwritten = b""
         self._claim: Claim | None = None
         self._news: asyncio.Future[None] | None = None
         """What the task awaits when it needs input, room or a reader. Any of them wakes it."""
@@ -76,7 +78,7 @@ class HttpConnection(asyncio.Protocol):
     @property
     def busy(self) -> bool:
         """Whether a request has arrived whose answer has not wholly left."""
-        begun = self._answering or self._chunks or self._reader.requests
+        begun = self._answering or self._chunks or self._reader.requests or self._unwritten
         return bool(begun or self._transport.get_write_buffer_size())
 
     async def receive_body(self, request: Request, limit: int) -> None:
@@ -210,10 +212,21 @@ class HttpConnection(asyncio.Protocol):
     def _write(self, data: bytes) -> None:
         if self.seat.gone or self._transport.is_closing():
             raise ConnectionResetError
-        self._transport.write(data)
+        if not self._unwritten:
+            # Answers that were made together leave together, which wakes their reader less often.
+            self._loop.call_soon(self._flush)
+        self._unwritten += data
+        if len(self._unwritten) > _GATHERED_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        data, self._unwritten = self._unwritten, b""
+        if data and not self._transport.is_closing():
+            self._transport.write(data)
 
     def _close(self, linger: bool) -> None:
         """Closing with bytes unread would reset the connection, and could lose the answer."""
+        self._flush()
         self._closing = True
         self._chunks.clear()
         self._reader = RequestReader()

@@ -87,7 +87,7 @@ def start_workflow(call: Call, operation: Start) -> bool:
     workflow = Workflow(
         operation.name, operation.kind, fingerprint, operation.input, steps, state.position.time_ms
     )
-    state.store.put(rows.unfinished_key(key), b"\0")
+    state.store.insert(rows.unfinished_key(key), b"\0")
     progress.advance(state, key, workflow)
     return True
 

@@ -80,7 +80,7 @@ class FakeClient:
     def table(self, name):
         return name
 
-    async def status(self):
+    async def whoami(self):
         if self.token.startswith("junk"):
             raise Unauthenticated("unknown")
 
