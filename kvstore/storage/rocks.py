@@ -43,6 +43,8 @@ def _options() -> rocksdict.Options:
     options.set_min_blob_size(16 * KIB)
     options.set_enable_blob_gc(True)
     options.set_bytes_per_sync(1 * MIB)
+    # A backlog of messages is read a row at a time but in order, which the kernel can foresee.
+    options.set_advise_random_on_open(False)
     options.set_max_open_files(512)
     options.set_keep_log_file_num(2)
     options.set_max_log_file_size(4 * MIB)
