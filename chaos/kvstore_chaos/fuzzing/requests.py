@@ -85,6 +85,7 @@ class Requests(OnStage):
         stage.loop.call_soon(connection.connection_lost, None)
         stage.wait(0.001)
         assert not re.search(rb"HTTP/1\.[01] 500 Internal Server Error\r\n", socket.received)
+        assert not socket.aborted, "the connection's own code failed"
         return socket
 
     def _sample(self, route: Route) -> bytes:

@@ -27,7 +27,7 @@ class Socket(asyncio.Transport):
     def __init__(self) -> None:
         super().__init__()
         self.received = bytearray()
-        self.closed = self.paused = False
+        self.closed = self.aborted = self.ended = self.paused = False
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
         self.received += data
@@ -35,7 +35,14 @@ class Socket(asyncio.Transport):
     def close(self) -> None:
         self.closed = True
 
-    abort = close
+    def abort(self) -> None:
+        self.closed = self.aborted = True
+
+    def can_write_eof(self) -> bool:
+        return True
+
+    def write_eof(self) -> None:
+        self.ended = True
 
     def is_closing(self) -> bool:
         return self.closed

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from typing import cast
 
-from kvstore.api.crowd import READ_AHEAD_BYTES, SLICE_BYTES, Claim, Crowd
+from kvstore.api.crowd import OWN_BYTES, READ_AHEAD_BYTES, SLICE_BYTES, Claim, Crowd
 from kvstore.api.http.parsing import Request, RequestReader
 from kvstore.api.http.responses import Response, problem_response
 from kvstore.api.http.stepping import in_turns, wake
@@ -40,6 +40,7 @@ class HttpConnection(asyncio.Protocol):
         self._unparsed_bytes = self._parsed_of_first_bytes = 0
         self._unwritten = b""
         self._claim: Claim | None = None
+        self._linger: asyncio.TimerHandle | None = None
         self._news: asyncio.Future[None] | None = None
         """What the task awaits when it needs input, room or a reader. Any of them wakes it."""
         self._answering = self._held_back = self._client_stalled = self._closing = False
@@ -53,6 +54,8 @@ class HttpConnection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._connections.discard(self)
         self.seat.leave()
+        if self._linger is not None:
+            self._linger.cancel()
         self._chunks.clear()
         self._wake()
 
@@ -94,8 +97,13 @@ class HttpConnection(asyncio.Protocol):
                 raise Invalid("the body is badly chunked")
             if self._chunks:
                 self._parse(max((length or 0) - len(request.body), _PARSED_AT_ONCE_BYTES))
+                if length is None and self._chunks:  # tiny chunks are slow to parse
+                    await asyncio.sleep(0)
             else:
                 await self._next_news()
+        if length is None and len(request.body) <= OWN_BYTES:  # a long poll must not keep the room
+            self.seat.release(self._claim)
+            self._claim = self.seat.claim(len(request.body), self._wake)
 
     async def _serve(self) -> None:
         """An exception that reached the loop would stop the node, so here it ends a connection."""
@@ -109,6 +117,9 @@ class HttpConnection(asyncio.Protocol):
         except Exception:
             logger.exception("closing an HTTP connection")
             self._transport.abort()
+        finally:
+            self._claim = None
+            self._reader.close()
 
     async def _take_request(self) -> bool:
         """At most one. Returns whether the connection goes on."""
@@ -166,6 +177,7 @@ class HttpConnection(asyncio.Protocol):
             self.seat.release(self._claim)
             self._claim = None
             request.body.clear()
+        request.headers, request.target = {}, ""  # or a stream would keep them, uncounted
         self._reader.release(request)
         self.seat.unread_bytes = self._unparsed_bytes + self._reader.held_bytes
 
@@ -229,11 +241,14 @@ class HttpConnection(asyncio.Protocol):
         self._flush()
         self._closing = True
         self._chunks.clear()
-        self._reader = RequestReader()
         self.seat.unread_bytes = 0
         if not linger:
             self._transport.close()
             return
         if self._held_back:
             self._read_on()
-        self._loop.call_later(_LINGER_SECONDS, self._transport.close)
+        if self._transport.is_closing():
+            return
+        if self._transport.can_write_eof():
+            self._transport.write_eof()
+        self._linger = self._loop.call_later(_LINGER_SECONDS, self._transport.close)

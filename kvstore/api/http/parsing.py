@@ -74,6 +74,12 @@ class RequestReader:
     def release(self, request: Request) -> None:
         self.held_bytes -= request.held_bytes
 
+    def close(self) -> None:
+        """It and its parser refer to each other, and the node seldom collects cycles."""
+        self.requests.clear()
+        self._parser = httptools.HttpRequestParser(None)
+        self._receiving = self.error = None
+
     def _decline_upgrade(self) -> bytes:
         """The parser skips such a request's body, so a new one is given a head that leads into it.
 

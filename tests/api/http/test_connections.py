@@ -1,7 +1,10 @@
 """What an HTTP connection may hold and when it is served, on a simulated node."""
 
 import asyncio
+import gc
 import re
+import tracemalloc
+import weakref
 from contextlib import closing
 
 import pytest
@@ -135,8 +138,8 @@ def test_http_1_0_keeps_its_connection_only_if_it_asks(served):
 
 def test_requests_before_a_malformed_one_are_answered_and_none_after_it(served):
     client = Client(served, head(f"GET {KEY}") + b"GET \0\r\n\r\n" + head(f"GET {KEY}"))
-    served.stage.wait(11)
-    assert re.findall(rb"HTTP/1.1 (\d+)", client.received) == [b"200", b"400"] and client.closed
+    served.stage.wait(0.1)
+    assert re.findall(rb"HTTP/1.1 (\d+)", client.received) == [b"200", b"400"] and client.ended
 
 
 def test_an_unread_body_is_never_taken_for_a_request(served):
@@ -146,3 +149,52 @@ def test_an_unread_body_is_never_taken_for_a_request(served):
     served.stage.loop.call_soon(client.connection.data_received, inner)
     served.stage.wait(11)
     assert re.findall(rb"HTTP/1.1 (\d+)", client.received) == [b"404"] and client.closed
+
+
+def test_a_small_chunked_body_gives_its_room_back_before_its_long_poll(served):
+    line = "POST /v1/topics/app.idle/groups/g/receive"
+    admin = served.stage.cluster.client()
+    served.stage.run(admin.create_topic("app.idle"))
+    served.stage.run(admin.topic("app.idle").subscribe("app.g"))
+    client = Client(served, head(line, b"Transfer-Encoding: chunked\r\n"))
+    served.stage.wait(0.1)
+    assert served.stage.node.crowd.status()["request_bytes"] == MAX_REQUEST_BYTES
+    body = b'a\r\n{"wait":8}\r\n0\r\n\r\n'
+    served.stage.loop.call_soon(client.connection.data_received, body)
+    served.stage.wait(0.1)
+    assert not client.received and served.stage.node.crowd.status()["request_bytes"] == 0
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        head(f"PUT {KEY}", b"Content-Length: 800000\r\n") + bytes(500 * KIB),
+        b"GET /" + b"k" * 60 * KIB,
+    ],
+    ids=["body", "head"],
+)
+def test_what_a_client_left_unfinished_is_freed_without_the_collector(served, sent):
+    gc.disable()
+    try:
+        client = Client(served, sent)
+        served.stage.wait(0.1)
+        reader = weakref.ref(client.connection._reader)
+        served.stage.loop.call_soon(client.connection.connection_lost, None)
+        served.stage.wait(0.1)
+        del client.connection
+        assert reader() is None
+    finally:
+        gc.enable()
+
+
+def test_a_watch_does_not_keep_its_head(served):
+    padding = b"".join(b"X-%d: %b\r\n" % (number, b"x" * 7000) for number in range(15))
+    sent = head("GET /v1/watch/app.strong", padding)
+    tracemalloc.start()
+    try:
+        watchers = [Client(served, sent) for _ in range(10)]
+        served.stage.wait(0.1)
+        held_bytes, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert all(b"id: " in each.received for each in watchers) and held_bytes < 5 * len(sent)
