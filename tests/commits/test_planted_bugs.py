@@ -33,7 +33,7 @@ BUGS = [
         "an application that hears no decision rolls back",
         *(AsyncGlobalTransaction, "_ask_to_commit", "except Unavailable", "except KVStoreError"),
         caught_as="partial-commit",
-        faults="blackout",
+        faults="late-commit",
     ),
     bug(
         "a prepared transaction does not lock what it will write",

@@ -46,10 +46,35 @@ async def _lose_the_followers_writes(target, random):
     await target.block([])
 
 
+async def _lose_the_leaders_answers(target, random):
+    """One follower is heard by the leader, and hears nobody until its callers have given up."""
+    leader = await target.leader() or await target.next_leader()
+    deaf = random.choice([node for node in target.nodes if node != leader])
+    await target.block([(node, deaf) for node in target.nodes if node != deaf])
+    await asyncio.sleep(5.5)
+    yield deaf
+    await target.block([])
+
+
+async def _answer_late(target, random):
+    """Whatever reaches the leader is logged, and commits only after its caller has given up."""
+    leader = await target.leader() or await target.next_leader()
+    followers = [node for node in target.nodes if node != leader]
+    await target.block([(node, leader) for node in followers])
+    await asyncio.sleep(0.5)
+    await target.kill(target.nodes)
+    await asyncio.sleep(6)
+    await target.block([])
+    await target.restart(target.nodes)
+    yield leader
+
+
 AMBUSHES = {
     name: Fault.of(name, "ambush", steps, simulated_only=True)
     for name, steps in {
         "second-copy-lost": _lose_the_second_copy,
         "followers-writes-lost": _lose_the_followers_writes,
+        "answers-lost": _lose_the_leaders_answers,
+        "late-commit": _answer_late,
     }.items()
 }

@@ -109,7 +109,7 @@ BUGS = [
         *(Forwarder, "on_leader_change", "Outcome.in_doubt", "Outcome.retry"),
         caught_as={"unexpected-element"},
         workload="set",
-        faults="one-way",
+        faults="answers-lost",
     ),
     Bug(
         "a new leader trusts the fastest wall clock",
