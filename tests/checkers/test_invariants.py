@@ -71,6 +71,10 @@ def within_bounds(read, operations):
     return min(sums) <= read.result <= max(sums)
 
 
+def test_a_counter_that_was_never_read_is_unknown():
+    assert check(script("0 did add 1"), "counter").status == "unknown"
+
+
 def test_counter_bounds_agree_with_every_choice_of_adds():
     def apply(count, f, amount):
         if f == "read":
@@ -84,6 +88,7 @@ def test_counter_bounds_agree_with_every_choice_of_adds():
         history = concurrent_run(rng, 12, 0, partial(rng.choice, calls), apply, lie=0.5)
         reads = [op for op in history.operations if op.f == "read" and op.outcome == "ok"]
         expected = all(within_bounds(read, history.operations) for read in reads)
-        assert check(history, "counter").valid == expected, f"seed {seed}"
+        status = "unknown" if not reads else "valid" if expected else "invalid"
+        assert check(history, "counter").status == status, f"seed {seed}"
         invalid += not expected
     assert 50 < invalid < 450

@@ -1,5 +1,6 @@
 """Each feature prepares what it needs, and gives one call that checks its own answer."""
 
+import itertools
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -112,13 +113,14 @@ async def transaction(it: Subject) -> AsyncIterator[Call]:
 
 @_feature(STRONG)
 async def watch(it: Subject) -> AsyncIterator[Call]:
+    values = itertools.cycle((it.value, it.value[::-1]))  # or a stale event would pass
     async with it.via.watch(it.table, it.key) as next_value:
 
-        async def put_and_hear() -> Any:
-            await it.via.put(it.table, it.key, it.value)
-            return await next_value()
+        async def hears_the_put() -> bool:
+            await it.via.put(it.table, it.key, value := next(values))
+            return bool(await next_value() == value)
 
-        yield _expecting(it.value, put_and_hear)
+        yield _expecting(True, hears_the_put)
 
 
 @_feature(most_bytes=0)

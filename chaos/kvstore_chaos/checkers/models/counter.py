@@ -18,7 +18,10 @@ from kvstore_chaos.history.values import show
 def check_counter(history: History, limits: Limits) -> Verdict:
     groups = by_key(history.operations).values()
     found = (violation for group in groups for violation in _violations(group, limits))
-    return Verdict.of(first_of_each(found), "Every read lies within its bounds.")
+    verdict = Verdict.of(first_of_each(found), "Every read lies within its bounds.")
+    if any(each.f != "add" and each.outcome == "ok" for each in history.operations):
+        return verdict
+    return Verdict("unknown", "No read succeeded, so there is no count to check.")
 
 
 class _Sums:
