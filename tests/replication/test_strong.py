@@ -127,6 +127,23 @@ def test_one_snapshot_is_enough_although_writes_go_on_during_it(make_story):
     assert story.node(absent).strong.replica.snapshots_installed == 1
 
 
+def test_a_snapshot_ends_although_its_table_grows_faster_than_its_pages_come(make_story):
+    tuning = Tuning(segment_bytes=65536, retention_bytes=2000, message_bytes=1)
+    story = make_story(tuning=tuning).with_tables()
+    _, absent, _ = story.roles()
+    story.kill(absent)
+    fill(story, 60)
+    story.do(story.cluster.delay(10))
+    story.restart(absent)
+    replica = story.node(absent).strong.replica
+    for step in range(300):
+        story.do(story.strong.put_many({f"z{step:03}/{n}": n for n in range(10)}))
+        if replica.snapshots_installed:
+            break
+    assert replica.snapshots_installed == 1
+    story.until_equal()
+
+
 def test_a_snapshot_outlasts_any_log_and_carries_the_writes_and_drops_made_meanwhile(make_story):
     tuning = Tuning(segment_bytes=65536, retention_bytes=10_000, message_bytes=300)
     story = make_story(tuning=tuning).with_tables()

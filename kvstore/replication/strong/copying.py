@@ -2,7 +2,8 @@
 
 The rows go in key order, and with them every later write to the keys that have gone already. So
 the copy ends equal to the state as it is then, and needs none of the log that was written
-meanwhile, however long it took.
+meanwhile, however long it took. Each page is larger by what has been written ahead of it since the
+last, or a table that grew faster than the pages came would never be finished.
 """
 
 from collections import deque
@@ -18,6 +19,7 @@ from kvstore_client.limits import MIB
 
 _PAGE_ROWS = 1000
 _WRITES_BYTES = 1 * MIB
+_MOST_EXTRA_ROWS, _MOST_EXTRA_BYTES = 4000, 4 * MIB
 _MOST_UNSENT_BYTES = 128 * MIB
 
 _decode_write = msgspec.msgpack.Decoder(tuple[dict[bytes, bytes], list[KeyRange]]).decode
@@ -32,7 +34,7 @@ class Copy:
         self._page_bytes = page_bytes
         self._next_key, self._end = EVERYTHING
         self._unsent: deque[bytes] = deque()
-        self._unsent_bytes = 0
+        self._unsent_bytes = self._ahead_rows = self._ahead_bytes = 0
         state.store.observers[self] = None
 
     @property
@@ -44,6 +46,9 @@ class Copy:
         passed = {key: row for key, row in rows.items() if key < self._next_key}
         self._unsent.append(write := encode((passed, dropped)))
         self._unsent_bytes += len(write)
+        ahead = [len(key) + len(row) for key, row in rows.items() if row and key not in passed]
+        self._ahead_rows += len(ahead)
+        self._ahead_bytes += sum(ahead)
 
     def parts(self) -> Iterator[tuple[bytes, bytes]]:
         while True:
@@ -62,9 +67,11 @@ class Copy:
 
     def _next_page(self) -> dict[bytes, bytes]:
         page: dict[bytes, bytes] = {}
-        budget_bytes = self._page_bytes
+        most_rows = _PAGE_ROWS + min(self._ahead_rows, _MOST_EXTRA_ROWS)
+        budget_bytes = self._page_bytes + min(self._ahead_bytes, _MOST_EXTRA_BYTES)
+        self._ahead_rows = self._ahead_bytes = 0
         for key, row in self._state.store.scan(self._next_key, self._end):
-            if budget_bytes <= 0 or len(page) == _PAGE_ROWS:
+            if budget_bytes <= 0 or len(page) == most_rows:
                 self._next_key = key
                 return page
             page[key] = row
