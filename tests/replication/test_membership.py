@@ -319,3 +319,13 @@ def test_a_newcomer_that_founded_its_own_cluster_neither_joins_nor_disturbs(stor
     story.do(story.admin.change_members(add=NewNode("n4", "n4:1", "n4:2")))
     story.wait(2)
     assert (raft.term, awaited(story, leader)) == (term, ["n4"])
+
+
+def test_the_operator_finds_a_lone_nodes_successor_of_which_its_client_never_heard(make_story):
+    story = make_story(size=1).with_tables()
+    cluster = story.cluster
+    assert cluster.admin is cluster.admin  # it has yet to connect
+    successor = story.do(cluster.launch("n1", stand_in=True))
+    story.do(story.admin.change_members(add=successor, remove="n1"))
+    story.until(lambda: story.node("n1") is None)
+    assert list(story.do(cluster.admin.list_members())["members"]) == [successor.id]

@@ -20,6 +20,8 @@ from kvstore_client import AsyncClient, NewNode, wire
 
 ADMIN_TOKEN = "simulated-admin"
 
+_ADMIN_SECONDS = 2.0
+
 
 class SimulatedCluster:
     def __init__(
@@ -38,6 +40,7 @@ class SimulatedCluster:
         self.machines: dict[str, Machine] = {}
         self.network = Network(loop, random, self.machines)
         self._elections: list[asyncio.Future[str]] = []
+        self._later_admins: dict[str, AsyncClient] = {}
         self._tuning = tuning
         self._places = Places(self.nodes)
         self.replaceable = self.nodes
@@ -46,9 +49,25 @@ class SimulatedCluster:
             # Staggered, so that the nodes do not tick in step.
             loop.at(random.uniform(0, 0.05), self._build(node, addresses).start)
 
-    @cached_property
+    @property
     def admin(self) -> AsyncClient:
-        return self.client(timeout=2.0)
+        """An operator's. One whose URL names only removed nodes may never have heard of others."""
+        listening = self.network.listening
+        for node in self.running():
+            if all(listening[each].id in node.catalog.members.retired for each in self.nodes):
+                address = node.settings.configured[node.settings.node_id].client
+                if address not in self.nodes:
+                    return self._admin_at(address)
+        return self._first_admin
+
+    @cached_property
+    def _first_admin(self) -> AsyncClient:
+        return self.client(timeout=_ADMIN_SECONDS)
+
+    def _admin_at(self, address: str) -> AsyncClient:
+        if address not in self._later_admins:
+            self._later_admins[address] = self._client_at(address, ADMIN_TOKEN, _ADMIN_SECONDS)
+        return self._later_admins[address]
 
     def _build(self, member: str, configured: dict[str, Addresses]) -> Machine:
         settings = Settings(member, dict(configured), wire.hash_token(ADMIN_TOKEN), self._tuning)
@@ -70,6 +89,9 @@ class SimulatedCluster:
         everyone = self.network.random.sample(self.nodes, len(self.nodes))
         everyone.sort(key=lambda each: each != first)
         hosts = f"{node}?discover=false" if node else ",".join(everyone)
+        return self._client_at(hosts, token, timeout)
+
+    def _client_at(self, hosts: str, token: str, timeout: float) -> AsyncClient:
         return AsyncClient(
             f"kvstore://{token}@{hosts}",
             timeout=timeout,
