@@ -26,6 +26,7 @@ class Turns:
         self._clock = clock
         self._now = clock.monotonic
         self._spent_seconds = self._promised_seconds = 0.0
+        self._over_at_seconds = TURN_SECONDS
         # Fair queueing: a lane waits under what it will have used once its next job is done.
         self._waiting: list[tuple[float, int, Lane]] = []
         self._served_seconds = 0.0
@@ -61,6 +62,8 @@ class Turns:
             while self._waiting and self._spent_seconds + self._promised_seconds < TURN_SECONDS:
                 self._serve(heapq.heappop(self._waiting)[2])
         finally:
+            # A job that overran must not take the time of those before it, or it could every turn.
+            self._over_at_seconds = self._spent_seconds + TURN_SECONDS
             self._scheduled, self._backlogged = False, bool(self._waiting)
             if self._backlogged or self._spent_seconds > _HALF_TURN_SECONDS:
                 self._schedule()
@@ -138,7 +141,7 @@ class Lane:
 
     @property
     def over(self) -> bool:
-        return self._turns._spent_seconds >= TURN_SECONDS
+        return self._turns._spent_seconds >= self._turns._over_at_seconds
 
     def charge(self, seconds: float) -> None:
         turns, expected = self._turns, self._expected_seconds / 2

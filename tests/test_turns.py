@@ -102,3 +102,13 @@ def test_a_held_lane_waits_and_its_jobs_are_told_if_nobody_does(loop):
     lane.close()
     loop.turn()
     assert told == [True, False, True]
+
+
+def test_time_set_aside_is_not_lost_to_a_long_job_later_in_the_turn(loop):
+    heavy, light, found_over = Lane(loop.turns), Lane(loop.turns), []
+    for number in range(3):
+        heavy.run(loop.job(number, 5))
+    light.wake_later(lambda: loop.call_soon(lambda: found_over.append(light.over)))
+    assert loop.turn() == [1]
+    loop.turn()
+    assert found_over == [False]

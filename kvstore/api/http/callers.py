@@ -2,22 +2,25 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from functools import lru_cache, partial
 
 from kvstore.api.http.conversion import Converter, stored_table
 from kvstore_client import AsyncClient, AsyncTable
-from kvstore_client.errors import Unauthenticated
+from kvstore_client.errors import Unauthenticated, Unavailable
 
 ClientFactory = Callable[[str], AsyncClient]
 """Takes a token. Its clients hold no socket, so one that is dropped need not be closed."""
 
 MOST_TOKENS = 1024
 _MOST_TABLES = 256
+MOST_PAGES = 16
+_PAGE_WAIT_SECONDS = 5
 
 
 class Caller:
-    __slots__ = ("_latest_session", "client", "converter", "large_document", "table")
+    __slots__ = ("_latest_session", "_pages", "client", "converter", "large_document", "table")
 
     def __init__(self, client: AsyncClient) -> None:
         self.client = client
@@ -29,6 +32,20 @@ class Caller:
             partial(stored_table, client)
         )
         self._latest_session: tuple[object, object, str] = (None, None, "")
+        self._pages = asyncio.Semaphore(MOST_PAGES)
+
+    @asynccontextmanager
+    async def making_page(self) -> AsyncIterator[None]:
+        """A page may take several reads, and between them nothing counts what it holds."""
+        try:
+            async with asyncio.timeout(_PAGE_WAIT_SECONDS):
+                await self._pages.acquire()
+        except TimeoutError:
+            raise Unavailable("too many of this token's pages are being read; try again") from None
+        try:
+            yield
+        finally:
+            self._pages.release()
 
     def session_token(self, table: AsyncTable[bytes]) -> str:
         """Encoded once for all the requests that shared a batch. What was seen is only replaced."""

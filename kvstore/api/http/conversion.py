@@ -34,16 +34,19 @@ class Converter:
 
     def __init__(self) -> None:
         self._turn = asyncio.Lock()
+        self._jobs = 0  # the lock is free while its next holder waits for a turn of the node
 
     async def run(self, function: Callable[[Any], T], source: Any, size_bytes: int) -> T:
-        if Converter._all_waiting_bytes > _MOST_WAITING_BYTES and self._turn.locked():
+        if Converter._all_waiting_bytes > _MOST_WAITING_BYTES and self._jobs:
             raise Unavailable("too many large values are waiting to be converted; try again")
         Converter._all_waiting_bytes += size_bytes
+        self._jobs += 1
         try:
             async with self._turn:
                 return await asyncio.get_running_loop().run_in_executor(_worker, function, source)
         finally:
             Converter._all_waiting_bytes -= size_bytes
+            self._jobs -= 1
 
 
 CONVERTER: ContextVar[Converter] = ContextVar("converter")

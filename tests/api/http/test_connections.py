@@ -11,12 +11,13 @@ import pytest
 
 from kvstore.api import crowd
 from kvstore.api.http import conversion
+from kvstore.api.http.callers import MOST_PAGES
 from kvstore.api.http.routes import node as node_routes
 from kvstore.protocol import encode
 from kvstore.turns import TURN_SECONDS
 from kvstore_chaos.fuzzing.requests import Requests, head
 from kvstore_chaos.fuzzing.stage import Socket
-from kvstore_client import Unavailable
+from kvstore_client import AsyncTable, Entry, Unavailable
 from kvstore_client.limits import KIB, MAX_REQUEST_BYTES
 
 KEY = "/v1/kv/app.strong/k"
@@ -109,6 +110,37 @@ def test_a_token_is_refused_a_second_conversion_while_too_many_wait(served, monk
         return await asyncio.gather(*runs, return_exceptions=True)
 
     assert [type(each) for each in served.stage.run(convert())] == [int, int, Unavailable, int]
+
+
+def test_the_bound_on_conversions_holds_between_one_and_the_next(served, monkeypatch):
+    monkeypatch.setattr(conversion, "_MOST_WAITING_BYTES", 15)
+
+    async def convert():
+        converter = conversion.Converter()
+        second = asyncio.ensure_future(converter.run(len, b"", 20))
+        await converter.run(len, b"", 10)
+        with pytest.raises(Unavailable):
+            await converter.run(len, b"", 10)
+        await second
+
+    served.stage.run(convert())
+
+
+def test_a_token_makes_few_pages_at_once_and_the_rest_wait(served, monkeypatch):
+    begun, release = [], asyncio.Event()
+
+    async def scan(*_, **__):
+        begun.append(None)
+        await release.wait()
+        yield Entry("k", encode(1), 1)
+
+    monkeypatch.setattr(AsyncTable, "scan", scan)
+    clients = [Client(served, head("GET /v1/kv/app.strong")) for _ in range(MOST_PAGES + 4)]
+    served.stage.wait(0.1)
+    assert len(begun) == MOST_PAGES
+    release.set()
+    served.stage.wait(0.1)
+    assert all(b"200 OK" in client.received for client in clients)
 
 
 def test_draining_answers_what_is_in_flight_and_ends_keep_alive(served):

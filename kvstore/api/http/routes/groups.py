@@ -139,7 +139,7 @@ async def drop_group(call: Call, topic: str, group: str) -> Response:
 )
 async def list_dead_letters(call: Call, topic: str, group: str) -> Response:
     letters = _group(call, topic, group).dead_letters(after=call.query.after)
-    return await page_response(call.query, letters, json_messages.dead)
+    return await page_response(call, letters, json_messages.dead)
 
 
 @routes.add("POST", _DEAD + "/replay", "Try these again, or all", body=ChosenOrAll, result=Count)

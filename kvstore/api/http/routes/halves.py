@@ -67,7 +67,7 @@ async def list_undecided(call: Call, producer: str) -> Response:
         return json_messages.undecided(Half.of(message, checks, state == "dead"))
 
     found = (await _check_backs(call, producer))._topic.unfinished(after=call.query.after)
-    return await page_response(call.query, found, show)
+    return await page_response(call, found, show)
 
 
 @routes.add(

@@ -58,10 +58,11 @@ class Values(Fields):
 
 @routes.add("GET", "/v1/kv/{table}", "Read a page in key order", query=ScanQuery, result=Page)
 async def scan(call: Call, table: str) -> Response:
-    return await page_response(call.query, partial(call.table(table).scan, read=call.query.read))
+    return await page_response(call, partial(call.table(table).scan, read=call.query.read))
 
 
-async def page_response(query: ScanQuery, scan: Callable[..., Any]) -> Response:
+async def page_response(call: Call, scan: Callable[..., Any]) -> Response:
+    query: ScanQuery = call.query
     page, size_bytes = Page([], None), 0
     entries = scan(
         query.prefix,
@@ -71,7 +72,7 @@ async def page_response(query: ScanQuery, scan: Callable[..., Any]) -> Response:
         limit=query.limit + 1,  # the extra one tells whether there is a next page
         reverse=query.reverse,
     )
-    async with aclosing(entries):
+    async with call.caller.making_page(), aclosing(entries):
         async for entry in entries:
             if len(page.entries) == query.limit or size_bytes > FULL_PAGE_BYTES:
                 page.next = page.entries[-1].key

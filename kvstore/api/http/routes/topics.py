@@ -110,7 +110,7 @@ async def publish(call: Call, topic: str) -> Response:
 async def list_unfinished(call: Call, topic: str) -> Response:
     query = call.query
     found = stored_topic(call, topic).unfinished(older_than=query.older_than, after=query.after)
-    return await page_response(query, found, json_messages.pending)
+    return await page_response(call, found, json_messages.pending)
 
 
 @routes.add("GET", _MESSAGES + "/{id}", "Which groups have finished a message", result=Progress)
@@ -185,16 +185,17 @@ def stored_topic(call: Call, name: str) -> AsyncTopic[bytes]:
 
 
 async def page_response(
-    query: PageQuery, found: AsyncIterator[Any], show: Callable[[Any], Any]
+    call: Call, found: AsyncIterator[Any], show: Callable[[Any], Any]
 ) -> Response:
     messages: list[Any] = []
     size_bytes, after = 0, None
-    async for message in found:
-        if len(messages) == query.limit or size_bytes > FULL_PAGE_BYTES:
-            after = messages[-1].id
-            break
-        messages.append(message)
-        size_bytes += size_of(message)
+    async with call.caller.making_page():
+        async for message in found:
+            if len(messages) == call.query.limit or size_bytes > FULL_PAGE_BYTES:
+                after = messages[-1].id
+                break
+            messages.append(message)
+            size_bytes += size_of(message)
     shown: list[Any] = await convert(list, map(show, messages), size_bytes)
     return json_response(MessagePage(shown, after))
 

@@ -218,7 +218,7 @@ async def transaction_scan(call: Call, part: str, table: str) -> Response:
     if call.query.read is not None:
         raise Invalid("a transaction reads at its isolation level, and takes no read level")
     async with _table(call, part, table) as handle:
-        return await many.page_response(call.query, handle.scan)
+        return await many.page_response(call, handle.scan)
 
 
 @routes.add(
