@@ -25,9 +25,9 @@ from msgspec import Raw
 
 from kvstore.launcher import LocalCluster
 from kvstore.protocol import encode
-from kvstore_client import AsyncClient, Client, KVStoreError, wire
+from kvstore_client import AsyncClient, Client, KVStoreError, Put, wire
 from kvstore_client.addresses import split_address
-from kvstore_client.limits import KIB, MAX_REQUEST_BYTES, MIB
+from kvstore_client.limits import KIB, MAX_KEYS_PER_LEASE, MAX_REQUEST_BYTES, MIB
 from kvstore_client.messaging.calls import Calls
 
 LARGE = [f"large{number}" for number in range(30)]
@@ -198,6 +198,20 @@ async def conditions(f: Flooder) -> None:
 
 
 @flood
+async def leases(f: Flooder) -> None:
+    client, value = f.client(), os.urandom(MIB - 16)
+    large, *crowded = [await client.lease(600, keep_alive=False) for _ in range(31)]
+    for number in range(600):
+        await client.table("loud.strong").put(f"large{number}", value, lease=large)
+    for lease in crowded:
+        keys = (f"{lease.id}/{number}" for number in range(MAX_KEYS_PER_LEASE))
+        await client.atomic(*(Put("loud.strong", key, 0, lease=lease) for key in keys))
+    f.started.set()
+    await asyncio.sleep(0.5)  # until the term has been noted
+    await asyncio.gather(*(lease.revoke() for lease in (large, *crowded)))
+
+
+@flood
 async def sets(f: Flooder) -> None:
     table, keys = f.client().table("loud.eventual"), [f"set{number}" for number in range(1000)]
     for key in keys:
@@ -266,6 +280,14 @@ async def http_stalled_readers(f: Flooder) -> None:
         f.spray(f.http, 100, f.request("POST /v1/get_many/loud.strong", body), reads=False),
         f.spray(f.http, 900, f.request("GET /v1/kv/loud.strong/large0") * 20, reads=False),
     )
+
+
+@flood
+async def http_scans(f: Flooder) -> None:
+    async with f.client() as client:
+        rows = {f"row{number}": os.urandom(15 * KIB) for number in range(400)}
+        await client.table("loud.strong").put_many(rows)
+    await f.spray(f.http, 2000, f.request("GET /v1/kv/loud.strong?limit=1000"), reads=False)
 
 
 @flood

@@ -164,7 +164,5 @@ class Draft:
             if deadline_ms & wire.LEASED and deadline_ms != deadline_of(state.store.get(key))
         )
         for lease_id, count in added.items():
-            if state.attached_count(lease_id) + count > limits.MAX_KEYS_PER_LEASE:
-                state.forget_detached(lease_id)
-            if state.attached_count(lease_id) + count > limits.MAX_KEYS_PER_LEASE:
+            if state.attachments.count(lease_id) + count > limits.MAX_KEYS_PER_LEASE:
                 raise TooLarge(f"a lease can hold at most {limits.MAX_KEYS_PER_LEASE} keys")

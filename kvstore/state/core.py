@@ -14,8 +14,9 @@ import msgspec
 
 from kvstore.protocol import Record, encode
 from kvstore.state import keys
+from kvstore.state.attachments import Attachments
 from kvstore.state.catalog import Caller, Catalog, Table
-from kvstore.state.effort import SHARE_BYTES
+from kvstore.state.effort import LEASED_KEY_BYTES, SHARE_BYTES
 from kvstore.state.locks import Locks
 from kvstore.state.records import Records
 from kvstore.storage.store import Store
@@ -82,6 +83,7 @@ class State:
         self.store = store
         self.records = Records(store)
         self.locks = Locks(store)
+        self.attachments = Attachments(store)
         self.position = read_position(store)
         self.catalog.load(store)
         self.next_deadline_ms: float = 0
@@ -115,6 +117,8 @@ class State:
         """Every change to a row goes through here. None deletes."""
         if deadline_ms or value is None:
             self._reindex(key, deadline_ms)
+        elif key[: keys.DATA_PREFIX_BYTES] in self.attachments.tables:
+            self.attachments.move(key, 0)
         row = b"" if value is None else ROW_HEADER.pack(revision, deadline_ms) + value
         if key[0] == _DATA:
             self.changes.append((key, row, revision))
@@ -129,33 +133,21 @@ class State:
         row = self.store.get(key) or self.store.get(_deletion_key(key))
         return row is not None and int.from_bytes(row[:8]) > revision
 
-    def attached_count(self, lease_id: int) -> int:
-        return int.from_bytes(self.store.get(keys.ATTACHED + keys.number(lease_id)) or b"")
-
-    def forget_detached(self, lease_id: int) -> None:
-        """A plain put reads nothing, so it leaves its key in its former lease's index."""
-        for key in self._attached_keys(lease_id):
-            if not self._is_due(key, LEASED | lease_id):
-                self._set_indexed(key, LEASED | lease_id, False)
-
-    def _attached_keys(self, lease_id: int) -> list[bytes]:
-        prefix = keys.ATTACHED + keys.number(lease_id)
-        return [
-            key[len(prefix) :] for key, _ in self.store.scan(prefix + keys.DATA, prefix + b"\xff")
-        ]
-
     def end_lease(self, lease_id: int) -> None:
         """Its keys go with it, under one revision."""
-        revision, prefix = self.new_revision(), keys.ATTACHED + keys.number(lease_id)
-        for key in self._attached_keys(lease_id):
-            self._delete_if_due(key, LEASED | lease_id, revision)
-            self.store.delete(prefix + key)
-        self.store.delete(prefix)
+        revision = self.new_revision()
+        for key in self.attachments.keys_of(lease_id):
+            self.examined_bytes += LEASED_KEY_BYTES
+            if self._was_dropped(key):
+                self.attachments.move(key, 0)
+            else:
+                self._delete_unless_locked(key, LEASED | lease_id, revision)
         self.write(keys.LEASE + keys.number(lease_id), None, revision)
 
     def set_timer(self, key: bytes, time_ms: int) -> None:
         """It cannot be cancelled: whoever handles its kind of key ignores one that is stale."""
-        self._set_indexed(key, time_ms, True)
+        self.store.put(_expiry_key(time_ms, key), b"\0")
+        self.next_deadline_ms = min(self.next_deadline_ms, time_ms)
 
     def expire(self, timers: Mapping[bytes, OnTimer]) -> None:
         now_ms = self.position.time_ms
@@ -172,7 +164,7 @@ class State:
             self.store.delete(index_key)
             key = index_key[9:]
             if key[:1] == keys.LEASE:
-                budget -= 1 + self.attached_count(keys.number_in(key))
+                budget -= 1 + self.attachments.count(keys.number_in(key))
                 self.end_lease(keys.number_in(key))
             elif key[:1] in timers:
                 budget -= 1 + timers[key[:1]](self, key, deadline_ms)
@@ -189,42 +181,36 @@ class State:
             if not self.locks.covers(key):
                 self.store.delete(index_key)
                 self._delete_if_due(key, deadline_ms, self.new_revision())
-                if deadline_ms & LEASED:  # its lease has ended, and has no use for a count
-                    self.store.delete(keys.ATTACHED + keys.number(deadline_ms ^ LEASED))
 
     def _delete_if_due(self, key: bytes, deadline_ms: int, revision: int) -> None:
-        if not self._is_due(key, deadline_ms):
-            return
+        # A plain put reads nothing, so it leaves its key's old expiry in the index.
+        if not self._was_dropped(key) and self._deadline_now(key) == deadline_ms:
+            self._delete_unless_locked(key, deadline_ms, revision)
+
+    def _delete_unless_locked(self, key: bytes, deadline_ms: int, revision: int) -> None:
         if self.locks.held and self.locks.covers(key):
             self.store.put(keys.OVERDUE + key, keys.number(deadline_ms))
         else:
             self.write(key, None, revision)
 
-    def _is_due(self, key: bytes, deadline_ms: int) -> bool:
-        dropped = key[0] == _DATA and self.catalog.was_dropped(keys.number_in(key))
-        # A plain put reads nothing, so it leaves its key's old index row behind.
-        return not dropped and deadline_of(self.examine(key)) == deadline_ms
+    def _was_dropped(self, key: bytes) -> bool:
+        return key[0] == _DATA and self.catalog.was_dropped(keys.number_in(key))
+
+    def _deadline_now(self, key: bytes) -> int:
+        """Reads the row only if it is on no lease."""
+        lease_id = self.attachments.lease_of(key)
+        return LEASED | lease_id if lease_id else deadline_of(self.examine(key))
 
     def _reindex(self, key: bytes, deadline_ms: int) -> None:
-        previous_ms = deadline_of(self.examine(key))
-        if previous_ms != deadline_ms:
-            if previous_ms:
-                self._set_indexed(key, previous_ms, False)
-            if deadline_ms:
-                self._set_indexed(key, deadline_ms, True)
-
-    def _set_indexed(self, key: bytes, deadline_ms: int, indexed: bool) -> None:
-        marker = b"\0" if indexed else b""
-        if deadline_ms & LEASED:
-            lease_id = deadline_ms ^ LEASED
-            prefix = keys.ATTACHED + keys.number(lease_id)
-            change = indexed - (self.store.get(prefix + key) is not None)
-            self.store.put(prefix, keys.number(self.attached_count(lease_id) + change))
-            self.store.put(prefix + key, marker)
-        else:
-            self.store.put(_expiry_key(deadline_ms, key), marker)
-            if indexed:
-                self.next_deadline_ms = min(self.next_deadline_ms, deadline_ms)
+        previous_ms = self._deadline_now(key)
+        if previous_ms == deadline_ms:
+            return
+        if (previous_ms | deadline_ms) & LEASED:
+            self.attachments.move(key, deadline_ms ^ LEASED if deadline_ms & LEASED else 0)
+        if 0 < previous_ms < LEASED:
+            self.store.delete(_expiry_key(previous_ms, key))
+        if 0 < deadline_ms < LEASED:
+            self.set_timer(key, deadline_ms)
 
 
 @dataclass(slots=True)

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 SHARE_BYTES = 32 * limits.MIB
 """For one token in one entry. Past it a batch is cut short, and its client sends the rest again."""
+LEASED_KEY_BYTES = 8 * limits.KIB
+"""What each key of a lease that ends counts for. None is read, but all must be deleted at once."""
 
 
 class Examination:

@@ -9,6 +9,7 @@ SESSION = b"s"  # + session id
 IDEMPOTENCY = b"i"  # + namespace id + key
 LEASE = b"l"  # + lease id
 ATTACHED = b"a"  # + lease id holds a count; + lease id + a row's key says that it is attached
+LEASE_OF = b"b"  # + an attached row's key: its lease's id
 DELETION = b"d"  # + the hash of a key: the last revision that deleted any key with that hash
 EXPIRY = b"x"  # + deadline + the key of the row that expires, or of a timer
 TOPIC = b"m"  # + topic id + what topics/rows.py describes

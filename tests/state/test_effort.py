@@ -11,7 +11,8 @@ from kvstore.replication.strong import proposals
 from kvstore.settings import Tuning
 from kvstore.state import core, keys, machine
 from kvstore.state.workflows import progress, rows
-from kvstore_client import ConditionFailed, TooLarge, limits
+from kvstore.storage.store import Store
+from kvstore_client import ConditionFailed, Put, TooLarge, limits
 from kvstore_client.messaging.calls import Calls
 from tests.simulator.story import told
 from tests.workflows.test_commands import expose, reply, start, take
@@ -73,6 +74,33 @@ async def test_large_values_that_expire_together_go_over_several_entries(story, 
         await story.strong.put(key, VALUE, ttl=10 - story.loop.now)
     await asyncio.sleep(12)
     assert await story.strong.get_many(KEYS) == {} and looks() <= 12
+
+
+@pytest.mark.parametrize("expires", [False, True])
+@told
+async def test_ending_a_lease_reads_no_value_even_of_keys_that_left_it(story, monkeypatch, expires):
+    lease = await story.admin.lease(5, keep_alive=False)
+    await story.admin.atomic(*(Put("app.strong", key, VALUE, lease=lease) for key in KEYS))
+    await story.strong.put_many(dict.fromkeys(KEYS[::2], VALUE))
+    read, get = [], Store.get
+    monkeypatch.setattr(Store, "get", lambda store, key: read.append(key[:1]) or get(store, key))
+    await (asyncio.sleep(6) if expires else lease.revoke())
+    assert keys.DATA not in read
+    assert list(await story.strong.get_many(KEYS)) == KEYS[::2]
+
+
+@told
+async def test_leases_revoked_together_go_over_several_entries(
+    story, most_in_an_entry, monkeypatch
+):
+    monkeypatch.setattr(machine, "SHARE_BYTES", 100_000)
+    leases = [await story.admin.lease(60, keep_alive=False) for _ in range(4)]
+    await story.admin.atomic(
+        *(Put("app.strong", key, 0, lease=leases[number % 4]) for number, key in enumerate(KEYS))
+    )
+    deletes = most_in_an_entry(core.State, "write", lambda key, *_: key[:1] == keys.DATA)
+    await asyncio.gather(*(lease.revoke() for lease in leases))
+    assert await story.strong.get_many(KEYS) == {} and deletes() == 15
 
 
 @told

@@ -1,9 +1,14 @@
 import asyncio
+from functools import partial
+from random import Random
 
 import pytest
 
 from kvstore.state import keys
+from kvstore.state.attachments import Attachments
+from kvstore.state.core import deadline_of
 from kvstore_client import ConditionFailed, Contention, Denied, Invalid, LeaseNotFound, limits
+from kvstore_client.wire import LEASED
 from tests.simulator.story import told
 
 TABLE = "app.strong"
@@ -34,7 +39,31 @@ async def test_attached_keys_live_while_it_is_renewed_and_then_go_together(story
     with pytest.raises(LeaseNotFound):
         await story.strong.put("late", 1, lease=lease)
     store = story.node(await story.cluster.leader()).strong.state.store
-    assert list(store.scan(*keys.of_kind(keys.ATTACHED))) == []
+    for kind in (keys.ATTACHED, keys.LEASE_OF):
+        assert list(store.scan(*keys.of_kind(kind))) == []
+
+
+@told
+async def test_the_index_is_exact_after_any_writes_and_when_it_is_opened_again(story):
+    random, tables = Random(1), [story.strong, story.admin.table("app.second")]
+    await story.admin.create_table("app.second")
+    leases = [await story.admin.lease(600, keep_alive=False) for _ in range(2)]
+    options = [{}, {"ttl": 600}, {"keep_ttl": True}, *({"lease": each} for each in leases)]
+    state = story.node(await story.cluster.leader()).strong.state
+    for _ in range(80):
+        table, key = random.choice(tables), random.choice("abc")
+        others = [table.delete, table.incr, partial(table.touch, ttl=600)]
+        await random.choice(others + [partial(table.put, value=0, **each) for each in options])(key)
+        index = Attachments(state.store)
+        rows = list(state.store.scan(*keys.of_kind(keys.DATA)))
+        for lease in leases:
+            held = [key for key, row in rows if deadline_of(row) == LEASED | lease.id]
+            assert held == index.keys_of(lease.id) and len(held) == index.count(lease.id)
+            assert held == [key for key, _ in rows if index.lease_of(key) == lease.id]
+    await tables[1].put("dropped", 0, lease=leases[0])
+    await story.admin.drop_table("app.second")
+    await asyncio.gather(*(lease.revoke() for lease in leases))
+    assert list(state.store.scan(*keys.of_kind(keys.LEASE_OF))) == []
 
 
 @told
