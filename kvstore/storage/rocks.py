@@ -38,6 +38,9 @@ def _options() -> rocksdict.Options:
     # A write stall would hold the GIL, and with it the heartbeats.
     options.set_level_zero_slowdown_writes_trigger(64)
     options.set_level_zero_stop_writes_trigger(128)
+    # One step of a scan crosses a whole run of deleted rows and cannot be interrupted, so a file
+    # with 50,000 deletions among 100,000 neighbours is compacted at once.
+    options.add_compact_on_deletion_collector_factory(100_000, 50_000, 0.0)
     # Large values stay out of compactions.
     options.set_enable_blob_files(True)
     options.set_min_blob_size(16 * KIB)

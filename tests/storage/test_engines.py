@@ -1,5 +1,6 @@
 """One contract for RocksDB and for the simulator's engine, and the store over both."""
 
+import time
 from random import Random
 
 import pytest
@@ -132,6 +133,18 @@ def test_rocksdb_takes_no_setting_from_its_unchecksummed_options_file(tmp_path, 
     assert sound in settings
     path.write_text(settings.replace(sound, damaged))
     assert reopen().read_text() == settings
+
+
+def test_a_long_run_of_deletions_is_compacted_away_unasked(tmp_path):
+    engine, keys = RocksEngine(tmp_path, at_once), [b"%06d" % each for each in range(60_000)]
+    for row in (b"row", b""):
+        engine.write(dict.fromkeys(keys, row))
+        engine.flush(lambda: None)
+    deadline = time.monotonic() + 20
+    while any(file["num_deletions"] for file in engine._db.live_files()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    engine.close(lambda: None)
 
 
 def test_the_rows_that_fence_off_tombstones_are_never_seen(tmp_path, monkeypatch):
