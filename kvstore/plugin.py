@@ -22,7 +22,15 @@ from kvstore.protocol import (
 )
 from kvstore.replication.durable import DurableStore, fill_store
 from kvstore.replication.plugin import Batch, Context, Done, Mode, Restorable, Traits
-from kvstore.replication.transfer import Chunk, Pull, Receiver, Rows, Sender, Source
+from kvstore.replication.transfer import (
+    Chunk,
+    Pull,
+    Receiver,
+    Rows,
+    Sender,
+    Source,
+    log_bytes_to_keep,
+)
 from kvstore.replication.vouching import can_vouch
 from kvstore.settings import TICK_SECONDS
 from kvstore.state import keys, reading
@@ -79,6 +87,7 @@ __all__ = [
     "fill_store",
     "keys",
     "limits",
+    "log_bytes_to_keep",
     "majority_of",
     "reading",
     "wire",

@@ -12,13 +12,14 @@ from random import Random
 from kvstore.ports import Callback
 from kvstore.protocol import Record
 from kvstore.replication.plugin import Context
+from kvstore.settings import Tuning
 
 Rows = list[tuple[bytes, bytes]]
 
 NO_PEER_TO_REPAIR_FROM = "a cluster of one node has no peer to repair it from"
 
 HELD_LOG_BYTES = 192 * 1024 * 1024
-"""How much log may stay in memory for a peer that will need it after its transfer."""
+"""How much log may be kept for a peer that will need it after its transfer."""
 
 _MOST_ROWS_PER_CHUNK = 1000
 _REST_TIMES_WORK = 2
@@ -162,6 +163,11 @@ class Receiver:
     def _ask(self) -> None:
         self._waiting_ticks = 0
         self._channel.send(self._peer, self._pull)
+
+
+def log_bytes_to_keep(tuning: Tuning, awaited: bool) -> int:
+    """A peer that takes a transfer awaits all that is written meanwhile, or needs another."""
+    return max(tuning.retention_bytes, HELD_LOG_BYTES if awaited else 0)
 
 
 def _nonce(random: Random) -> int:

@@ -22,7 +22,7 @@ from kvstore.replication.eventual.rows import (
     includes,
 )
 from kvstore.replication.plugin import Context
-from kvstore.replication.transfer import HELD_LOG_BYTES, Chunk, Pull, Receiver, Sender, Source
+from kvstore.replication.transfer import Chunk, Pull, Receiver, Sender, Source, log_bytes_to_keep
 from kvstore.state import keys
 
 _GOSSIP_TICKS = 4
@@ -108,9 +108,7 @@ class Shipper:
             self._receiver = None
 
     def trim_backlog(self) -> None:
-        # A peer that copies rows will need all that is written meanwhile, or another copy.
-        held_bytes = HELD_LOG_BYTES if self._sender.summaries else 0
-        self._replica.backlog.trim(max(self._tuning.retention_bytes, held_bytes))
+        self._replica.backlog.trim(log_bytes_to_keep(self._tuning, bool(self._sender.summaries)))
 
     def receive(self, sender: str, message: Gossip | Receipt | Shipment | Pull | Chunk) -> None:
         if isinstance(message, Shipment):

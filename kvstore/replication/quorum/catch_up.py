@@ -2,7 +2,7 @@
 
 Once a second a node asks each peer for its changes since the last time, less the batches that it
 has itself. So the cost follows the difference, unless the peer has dropped those changes, which it
-does not do while the node keeps asking.
+puts off, within a bound, while the node keeps asking.
 
 An acknowledged write is on a majority. A node that lost its copy therefore regains it from any
 `members - majority + 1` sound peers. Failing that it needs every peer, and then has whatever

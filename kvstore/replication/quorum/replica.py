@@ -26,6 +26,7 @@ from kvstore.plugin import (
     fill_store,
     keys,
     limits,
+    log_bytes_to_keep,
 )
 from kvstore.replication.quorum.messages import (
     NEVER_WRITTEN,
@@ -105,7 +106,7 @@ class Replica:
     def __init__(self, context: Context, catalog: Catalog) -> None:
         self._id = context.settings.node_id
         self._catalog = catalog
-        self._retention_bytes = context.settings.tuning.retention_bytes
+        self._tuning = context.settings.tuning
         self.runs: list[Run] = []
         self.awaited_places: Callable[[], list[bytes]] = list
         """Where peers' next fetches will start. Dropping those would make each copy everything."""
@@ -269,9 +270,10 @@ class Replica:
         summary.newest = _PLACE.pack(_CHANGES, self._incarnation, self.disk.applied)
         self.store.put(summary.newest, entry)
         summary.newer_half_bytes += _PLACE.size + len(entry)
-        if summary.newer_half_bytes > self._retention_bytes and all(
-            place >= summary.middle for place in self.awaited_places()
-        ):
+        if summary.newer_half_bytes <= self._tuning.retention_bytes:
+            return
+        awaited = any(place < summary.middle for place in self.awaited_places())
+        if summary.newer_half_bytes > log_bytes_to_keep(self._tuning, awaited):
             self.store.drop_range((_CHANGES, summary.middle))
             summary.dropped, summary.middle = summary.middle, summary.newest
             summary.newer_half_bytes = 0

@@ -14,13 +14,13 @@ from kvstore.replication.strong.copying import Copy, store_part
 from kvstore.replication.strong.leader import Progress
 from kvstore.replication.strong.log import RaftLog
 from kvstore.replication.transfer import (
-    HELD_LOG_BYTES,
     NO_PEER_TO_REPAIR_FROM,
     Chunk,
     Pull,
     Receiver,
     Sender,
     Source,
+    log_bytes_to_keep,
 )
 from kvstore.state.core import State, read_position
 from kvstore.storage.segments import Health
@@ -88,12 +88,11 @@ class Replica:
         unled = log.last if log.promises.alone else 0
         needed_after = min((each.durable for each in followers), default=unled)
         # A follower that is installing a snapshot will need all that is written meanwhile.
-        budget_bytes = self._tuning.retention_bytes
-        oldest = log.oldest_within(budget_bytes)
+        oldest = log.oldest_within(self._tuning.retention_bytes)
         still_behind = any(each.is_live and each.durable < oldest for each in followers)
         self._holding_log = self._sender.just_finished or (self._holding_log and still_behind)
         if self._holding_log:
-            oldest = log.oldest_within(max(budget_bytes, HELD_LOG_BYTES))
+            oldest = log.oldest_within(log_bytes_to_keep(self._tuning, awaited=True))
         log.forget_through(min(max(needed_after, oldest), self.state.position.index))
 
     # Checkpoints

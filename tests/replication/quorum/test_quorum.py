@@ -4,6 +4,7 @@ from dataclasses import replace
 import msgspec
 import pytest
 
+from kvstore.replication import transfer
 from kvstore.replication.quorum.messages import Ask, Keep, Message, Vote
 from kvstore.settings import Tuning
 from kvstore_client import Invalid, OutcomeUnknown, TooLarge, Unavailable
@@ -270,6 +271,22 @@ def test_one_whole_copy_is_enough_although_it_outlasts_the_list_of_changes(make)
             story.wait(0.03)
         fetched.append(status(story, "n3")["rows_fetched"])
     assert fetched[0] >= 200 and fetched[2] - fetched[1] < 20
+
+
+def test_the_list_of_changes_is_bounded_although_a_peer_keeps_asking(make, monkeypatch):
+    monkeypatch.setattr(transfer, "HELD_LOG_BYTES", 300)
+    story = make(tuning=Tuning(segment_bytes=8192, retention_bytes=100))
+    replica = story.node("n1").modes["quorum"].replica
+    story.until(replica.awaited_places)
+    _, withheld = intercept(
+        story, lambda sender, _, message: sender == "n1" and isinstance(message, transfer.Chunk)
+    )
+    story.until(lambda: withheld)
+    for number in range(40):
+        story.do(at(story, "n1").put("hot", number))
+    story.wait(0.1)
+    kept_bytes = sum(len(key) + len(row) for key, row in replica.store.scan(b"j", b"k"))
+    assert 300 < kept_bytes < 800
 
 
 def test_a_coordinator_holds_only_so_much(make):
