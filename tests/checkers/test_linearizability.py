@@ -136,6 +136,17 @@ def test_an_operation_that_the_model_lacks_is_refused_with_its_line(model, line,
         check(script(f"nemesis info start\n{line}"), model)
 
 
+@pytest.mark.parametrize("outcome", ["ok", "fail", "info"])
+@pytest.mark.parametrize(
+    "model", ["bank", "counter", "lock", "mergeable", "messages", "set", "shop", "watch"]
+)
+def test_a_misspelt_operation_is_refused_however_it_ended(model, outcome):
+    faults_and_remarks = "nemesis info start\n0 info remark"
+    check(script(faults_and_remarks), model)
+    with pytest.raises(HistoryError, match=r'line 3: .* has .* and .*, not "raed"'):
+        check(script(f"{faults_and_remarks}\n0 invoke raed\n0 {outcome} raed"), model)
+
+
 def test_a_history_without_a_success_is_not_a_pass():
     history = script("0 invoke write 1\n0 fail write\n0 invoke write 2\n0 info write")
     assert check(history, "cas-register").valid

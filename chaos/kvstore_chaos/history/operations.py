@@ -151,6 +151,14 @@ def _reconcile(operation: Operation, completion: Event, position: int) -> None:
             raise HistoryError(f"process {show(operation.process)} {cause}", position=position)
 
 
+def refuse_unknown(operations: Iterable[Operation], model: str, *known: str) -> None:
+    """However it ended. To skip a misspelt operation could pass a history that is invalid."""
+    for operation in operations:
+        if operation.f not in known:
+            names = f"{', '.join(known[:-1])} and {known[-1]}"
+            raise operation.malformed(f"{model} has {names}, not {show(operation.f)}")
+
+
 def by_key(operations: Iterable[Operation]) -> dict[Hashable, list[Operation]]:
     groups: dict[Hashable, list[Operation]] = defaultdict(list)
     for operation in operations:

@@ -7,12 +7,13 @@ from typing import Any
 from kvstore_chaos.checkers.limits import Limits
 from kvstore_chaos.checkers.verdict import Verdict, Violation, first_of_each
 from kvstore_chaos.history import History, Operation
-from kvstore_chaos.history.operations import by_key
+from kvstore_chaos.history.operations import by_key, refuse_unknown
 from kvstore_chaos.history.values import show
 
 
 def check_bank(history: History, limits: Limits, *, total: float | None = None) -> Verdict:
     """Without `total`, the first read sets it."""
+    refuse_unknown(history.operations, "a bank", "transfer", "read", "final-read")
     reads = [
         op for op in history.operations if op.f in ("read", "final-read") and op.outcome == "ok"
     ]

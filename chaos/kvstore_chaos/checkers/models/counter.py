@@ -11,11 +11,12 @@ from itertools import accumulate
 from kvstore_chaos.checkers.limits import Limits
 from kvstore_chaos.checkers.verdict import Verdict, Violation, first_of_each
 from kvstore_chaos.history import History, Operation
-from kvstore_chaos.history.operations import by_key
+from kvstore_chaos.history.operations import by_key, refuse_unknown
 from kvstore_chaos.history.values import show
 
 
 def check_counter(history: History, limits: Limits) -> Verdict:
+    refuse_unknown(history.operations, "a counter", "add", "read", "final-read")
     groups = by_key(history.operations).values()
     found = (violation for group in groups for violation in _violations(group, limits))
     verdict = Verdict.of(first_of_each(found), "Every read lies within its bounds.")
@@ -47,8 +48,6 @@ def _violations(operations: list[Operation], limits: Limits) -> Iterator[Violati
             if not isinstance(operation.value, int | float):
                 raise operation.malformed(f"add takes a number, not {show(operation.value)}")
             adds.append(operation)
-        elif operation.f not in ("read", "final-read"):
-            raise operation.malformed(f"a counter has add and read, not {show(operation.f)}")
         elif operation.outcome == "ok":
             reads.append(operation)
     acknowledged = _Sums([(add.end, add) for add in adds if add.outcome == "ok"])

@@ -8,11 +8,12 @@ from collections.abc import Hashable
 from kvstore_chaos.checkers.limits import Limits
 from kvstore_chaos.checkers.verdict import Verdict, Violation, combine
 from kvstore_chaos.history import History, Operation
-from kvstore_chaos.history.operations import by_key
+from kvstore_chaos.history.operations import by_key, refuse_unknown
 from kvstore_chaos.history.values import freeze, show
 
 
 def check_set(history: History, limits: Limits) -> Verdict:
+    refuse_unknown(history.operations, "a set", "add", "read", "final-read")
     groups = by_key(history.operations).values()
     return combine(*(_check_one(group, limits) for group in list(groups) or [[]]))
 
@@ -22,8 +23,6 @@ def _check_one(operations: list[Operation], limits: Limits) -> Verdict:
     for operation in limits.watch(operations):
         if operation.f == "add":
             adds.append(operation)
-        elif operation.f not in ("read", "final-read"):
-            raise operation.malformed(f"a set has add and read, not {show(operation.f)}")
         elif operation.outcome == "ok":
             reads.append(operation)
     if not reads:

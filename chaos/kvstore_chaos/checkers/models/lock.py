@@ -11,10 +11,11 @@ from itertools import pairwise
 from kvstore_chaos.checkers.limits import Limits
 from kvstore_chaos.checkers.verdict import Verdict, Violation, first_of_each
 from kvstore_chaos.history import History, Operation
-from kvstore_chaos.history.operations import by_key
+from kvstore_chaos.history.operations import by_key, refuse_unknown
 
 
 def check_lock(history: History, limits: Limits) -> Verdict:
+    refuse_unknown(history.operations, "a lock", "acquire", "write", "release")
     groups = limits.watch(by_key(history.operations).values())
     found = (violation for group in groups for violation in _violations(group))
     return Verdict.of(first_of_each(found), "One holder at a time, and no stale fence got through.")

@@ -11,7 +11,7 @@ from typing import Any
 from kvstore_chaos.checkers.limits import Limits
 from kvstore_chaos.checkers.verdict import Verdict, Violation, first_of_each
 from kvstore_chaos.history import History, Operation
-from kvstore_chaos.history.operations import by_key
+from kvstore_chaos.history.operations import by_key, refuse_unknown
 from kvstore_chaos.history.values import freeze, show
 
 Judge = Callable[[list[Operation], Operation], Iterator[Violation]]
@@ -19,6 +19,8 @@ Judge = Callable[[list[Operation], Operation], Iterator[Violation]]
 
 
 def check_mergeable(history: History, limits: Limits) -> Verdict:
+    known = "incr", "add", "discard", "resolve", "final-read"
+    refuse_unknown(history.operations, "a mergeable key", *known)
     found: list[Violation] = []
     unread = []
     for key, operations in by_key(history.operations).items():
@@ -33,7 +35,7 @@ def check_mergeable(history: History, limits: Limits) -> Verdict:
                 message = f"{finals[0]} and {final} still disagree."
                 found.append(Violation.among("divergence", message, finals[0], final))
         for update in updates:
-            if update.f not in _JUDGES or _JUDGES[update.f] is not _JUDGES[updates[0].f]:
+            if _JUDGES[update.f] is not _JUDGES[updates[0].f]:
                 raise update.malformed("a key has incr, or add and discard, or resolve")
         if updates:
             applied = [update for update in updates if update.outcome != "fail"]

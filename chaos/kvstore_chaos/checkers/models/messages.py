@@ -12,11 +12,13 @@ from collections.abc import Iterator
 from kvstore_chaos.checkers.limits import Limits
 from kvstore_chaos.checkers.verdict import Verdict, Violation, first_of_each
 from kvstore_chaos.history import History, Operation
+from kvstore_chaos.history.operations import refuse_unknown
 
 _Value = int | str
 
 
 def check_messages(history: History, limits: Limits) -> Verdict:
+    refuse_unknown(history.operations, "a topic", "publish", "owe", "deliver", "read")
     sent: dict[object, dict[object, Operation]] = {}
     reads: dict[object, Operation] = {}
     promised: dict[object, list[object]] = {}

@@ -17,6 +17,7 @@ from typing import Any, TypedDict
 from kvstore_chaos.checkers.limits import Limits
 from kvstore_chaos.checkers.verdict import Verdict, Violation, first_of_each
 from kvstore_chaos.history import History, Operation
+from kvstore_chaos.history.operations import refuse_unknown
 
 
 class _Order(TypedDict):
@@ -34,6 +35,7 @@ class _Final(TypedDict):
 
 
 def check_shop(history: History, limits: Limits) -> Verdict:
+    refuse_unknown(history.operations, "a shop", "place", "outcome", "read")
     reads = [each for each in history.operations if each.f == "read" and each.outcome == "ok"]
     if not reads:
         return Verdict("unknown", "The ledgers were not read at the end.")

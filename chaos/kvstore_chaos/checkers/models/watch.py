@@ -14,6 +14,7 @@ import msgspec
 from kvstore_chaos.checkers.limits import Limits
 from kvstore_chaos.checkers.verdict import Verdict, Violation, first_of_each
 from kvstore_chaos.history import History, Operation
+from kvstore_chaos.history.operations import refuse_unknown
 
 Changes = dict[str, int | None]
 
@@ -26,6 +27,7 @@ class _Poll(msgspec.Struct):
 
 
 def check_watch(history: History, limits: Limits) -> Verdict:
+    refuse_unknown(history.operations, "a watched table", "write", "poll")
     writes = _Writes([op for op in history.operations if op.f == "write" and op.outcome != "fail"])
     polls = [op for op in history.operations if op.f == "poll" and op.outcome == "ok"]
     if not polls:
