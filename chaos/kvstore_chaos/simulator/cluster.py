@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Mapping
-from functools import cached_property
 from random import Random
 
 from kvstore.node import Node
@@ -40,7 +39,7 @@ class SimulatedCluster:
         self.machines: dict[str, Machine] = {}
         self.network = Network(loop, random, self.machines)
         self._elections: list[asyncio.Future[str]] = []
-        self._later_admins: dict[str, AsyncClient] = {}
+        self._admins: dict[str | None, AsyncClient] = {}
         self._tuning = tuning
         self._places = Places(self.nodes)
         self.replaceable = self.nodes
@@ -52,22 +51,22 @@ class SimulatedCluster:
     @property
     def admin(self) -> AsyncClient:
         """An operator's. One whose URL names only removed nodes may never have heard of others."""
+        address = self._successor()
+        if address not in self._admins:
+            self._admins[address] = self._client_at(
+                address or self._shuffled_hosts(), ADMIN_TOKEN, _ADMIN_SECONDS
+            )
+        return self._admins[address]
+
+    def _successor(self) -> str | None:
+        """A newcomer's address, once the nodes at all the first addresses have been removed."""
         listening = self.network.listening
         for node in self.running():
             if all(listening[each].id in node.catalog.members.retired for each in self.nodes):
                 address = node.settings.configured[node.settings.node_id].client
                 if address not in self.nodes:
-                    return self._admin_at(address)
-        return self._first_admin
-
-    @cached_property
-    def _first_admin(self) -> AsyncClient:
-        return self.client(timeout=_ADMIN_SECONDS)
-
-    def _admin_at(self, address: str) -> AsyncClient:
-        if address not in self._later_admins:
-            self._later_admins[address] = self._client_at(address, ADMIN_TOKEN, _ADMIN_SECONDS)
-        return self._later_admins[address]
+                    return address
+        return None
 
     def _build(self, member: str, configured: dict[str, Addresses]) -> Machine:
         settings = Settings(member, dict(configured), wire.hash_token(ADMIN_TOKEN), self._tuning)
@@ -86,10 +85,12 @@ class SimulatedCluster:
         first: str | None = None,
     ) -> AsyncClient:
         """Tied to `node` if that is named. Otherwise it starts at `first`, or anywhere."""
+        everyone = self._shuffled_hosts(first)
+        return self._client_at(f"{node}?discover=false" if node else everyone, token, timeout)
+
+    def _shuffled_hosts(self, first: str | None = None) -> str:
         everyone = self.network.random.sample(self.nodes, len(self.nodes))
-        everyone.sort(key=lambda each: each != first)
-        hosts = f"{node}?discover=false" if node else ",".join(everyone)
-        return self._client_at(hosts, token, timeout)
+        return ",".join(sorted(everyone, key=lambda each: each != first))
 
     def _client_at(self, hosts: str, token: str, timeout: float) -> AsyncClient:
         return AsyncClient(
