@@ -1,4 +1,5 @@
 import asyncio
+import errno
 import os
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from kvstore.replication.strong.reads import ReadRounds
 from kvstore_chaos.simulator import campaign
 from kvstore_chaos.simulator.run import Scenario, simulate
 from kvstore_chaos.workloads.register import Register
+from tests.simulator.story import Story
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -41,6 +43,27 @@ def test_a_failure_prints_the_command_that_replays_it(monkeypatch, capsys, tmp_p
     assert "ZeroDivisionError: planted" in output
     assert "kvstore sim --seed 7 --nodes 3 --workload register --faults kill" in output
     assert (tmp_path / "report.html").exists()
+
+
+def test_an_os_error_that_no_fault_injected_fails_the_seed(monkeypatch):
+    def crash_once(self):
+        monkeypatch.undo()  # so that a restart would hide it
+        raise OSError(errno.EIO, "planted")
+
+    monkeypatch.setattr(ReadRounds, "open", crash_once)
+    verdict = simulate(Scenario.of(0, 1, "register", "strong", ())).verdict
+    assert verdict.status == "invalid" and "OSError: [Errno 5] planted" in verdict.reason
+
+
+@pytest.mark.parametrize("state", ["full", "failing"])
+def test_an_injected_error_of_the_disk_restarts_the_node(state):
+    story = Story(1).with_tables()
+    machine = story.machines["n1"]
+    machine.disk.state = state
+    story.begin(story.strong.put("large", bytes(100_000)))
+    story.until(lambda: machine.life > 0)
+    machine.disk.state = "sound"
+    story.do(story.strong.put("key", 1))
 
 
 @pytest.mark.parametrize("collected", [False, True])

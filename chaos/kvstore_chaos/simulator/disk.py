@@ -16,6 +16,10 @@ class PowerCut(Exception):
     """Unwinds the node's code from the middle of a disk operation."""
 
 
+class InjectedError(OSError):
+    """A failure that the disk was told to have. Any other `OSError` in a node is a bug."""
+
+
 class File:
     def __init__(self) -> None:
         self.cached = bytearray()
@@ -181,7 +185,7 @@ class Disk:
 
     def require_space(self, size_bytes: int) -> None:
         if self.space().free_bytes < size_bytes or (size_bytes and self.state == "full"):
-            raise OSError(errno.ENOSPC, "No space left on device")
+            raise InjectedError(errno.ENOSPC, "No space left on device")
 
     def count_operation(self) -> None:
         if self.operations_until_power_cut:
@@ -238,7 +242,7 @@ class SimulatedVolume:
         if self._disk.state == "failing" and self._disk.random.random() < 0.2:
             # As Linux does: the data stays readable in the cache, and will never be written.
             file.unsynced = []
-            raise OSError(errno.EIO, "Input/output error")
+            raise InjectedError(errno.EIO, "Input/output error")
         file.sync()
 
     def remove(self, name: str) -> None:

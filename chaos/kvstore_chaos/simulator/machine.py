@@ -9,7 +9,7 @@ from kvstore.node import Node
 from kvstore.ports import Callback, Damaged, World
 from kvstore.replication.plugin import ModeClass
 from kvstore.settings import Settings
-from kvstore_chaos.simulator.disk import Disk, PowerCut
+from kvstore_chaos.simulator.disk import Disk, InjectedError, PowerCut
 from kvstore_chaos.simulator.loop import VirtualLoop
 
 logger = logging.getLogger("kvstore.simulator")
@@ -91,7 +91,7 @@ class Machine:
             callback(*arguments)
         except PowerCut:
             self.stop(power_lost=True)
-        except (OSError, Damaged):
+        except (InjectedError, Damaged):  # the invariants catch a false alarm of damage
             self.stop(power_lost=False)
             self._loop.at(self._loop.now + _SUPERVISOR_SECONDS, self.run, self.life, self._boot)
         else:
