@@ -9,7 +9,7 @@ import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import BinaryIO, Literal, NamedTuple
 
 from kvstore_bench.load import VALUE_BYTES, ClosedLoop, Dataset
 from kvstore_bench.results import Sample
@@ -44,7 +44,7 @@ class Large(KVStore):
         self._noise = random.Random(0).randbytes(_NOISE_BYTES + VALUE_BYTES)
         self._peak_mb = 0.0
 
-    def _pairs(self, numbers: Iterable[int]) -> dict[str, bytes]:
+    def pairs(self, numbers: Iterable[int]) -> dict[str, bytes]:
         """A key's first value follows from its number, so none has to be remembered."""
         noise = self._noise
         return {
@@ -60,7 +60,7 @@ class Large(KVStore):
             async def load() -> None:
                 for start in starts:
                     numbers = range(start, min(size, start + _LOADED_AT_ONCE))
-                    await client.table(TABLE).put_many(self._pairs(numbers))
+                    await client.table(TABLE).put_many(self.pairs(numbers))
 
             await asyncio.gather(*(load() for _ in range(_LOADERS)))
         self.size = size
@@ -72,7 +72,7 @@ class Large(KVStore):
         """On keys drawn afresh. Puts take the odd ones, so the even ones can be checked."""
         numbers = range(operation == "put", self.size, 2)
         data = Dataset(0)
-        data.values = self._pairs(random.sample(numbers, min(len(numbers), _SAMPLED_KEYS)))
+        data.values = self.pairs(random.sample(numbers, min(len(numbers), _SAMPLED_KEYS)))
         data.keys = list(data.values)
         leader = self.leader()
         async with self.connect(leader.node) as plain:
@@ -132,11 +132,13 @@ class Large(KVStore):
         return self._peak_mb
 
     @asynccontextmanager
-    async def command(self, *arguments: str) -> AsyncIterator[asyncio.subprocess.Process]:
+    async def command(
+        self, *arguments: str, output: BinaryIO | None = None
+    ) -> AsyncIterator[asyncio.subprocess.Process]:
         """Runs `kvstore` for at most the block. Raises if it ended by itself, and badly."""
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-m", "kvstore", *arguments, "--dir", str(self.cluster.directory)),
-            stdout=asyncio.subprocess.DEVNULL,
+            stdout=output or asyncio.subprocess.DEVNULL,
         )
         try:
             yield process

@@ -1,6 +1,7 @@
 """The rows that share the large cluster, which the first of them to run starts and loads."""
 
 import asyncio
+import os
 import sys
 import time
 from collections.abc import Awaitable, Callable, Coroutine
@@ -11,6 +12,7 @@ from typing import Any
 
 import uvloop
 
+from kvstore_bench.growth.checks import check_backup, check_scan
 from kvstore_bench.growth.large import PATIENCE_SECONDS, TABLE, Large
 from kvstore_bench.load import ClosedLoop, Dataset
 from kvstore_bench.method import Method
@@ -24,7 +26,9 @@ _WINDOW_RUNS = 5
 
 Runs = dict[str, list[Sample]]
 """Ours first, and then what it is held against, if anything."""
-Disturbance = Callable[[Large, Method], Awaitable[None]]
+Check = Callable[[], None]
+Disturbance = Callable[[Large, Method], Awaitable[Check | None]]
+"""It may leave a check of its work for when the timing is over."""
 
 
 @dataclass(frozen=True)
@@ -93,9 +97,11 @@ async def _under_load(
         began = time.perf_counter()
         disturbance = asyncio.ensure_future(disturb(large, method))
         during = await _LOAD.drive([connection], data, PATIENCE_SECONDS, until=disturbance)
-        await disturbance
+        check = await disturbance
     during = replace(during, seconds=time.perf_counter() - began)
     during = during.with_elections(large.leader().term - leader.term)
+    if check is not None:
+        await asyncio.to_thread(check)
     return {"during": [_p99(during)], "normal": list(map(_p99, normal))}
 
 
@@ -110,17 +116,20 @@ async def _refill(large: Large, method: Method) -> None:
         await large.catch_up(node, mark)
 
 
-async def _back_up(large: Large, method: Method) -> None:
+async def _back_up(large: Large, method: Method) -> Check:
     file = large.cluster.directory / "backup"
     async with large.command("backup", str(file)) as process:
         await process.wait()
-    await asyncio.to_thread(file.unlink)
+    return partial(check_backup, large, file)
 
 
-async def _scan(large: Large, method: Method) -> None:
-    async with large.command("scan", TABLE) as process:
+async def _scan(large: Large, method: Method) -> Check:
+    # In memory, so that it takes no turns at the disk from the puts.
+    output = os.fdopen(os.memfd_create("scan"), "w+b")
+    async with large.command("scan", TABLE, output=output) as process:
         with suppress(TimeoutError):
             await asyncio.wait_for(process.wait(), _WINDOW_RUNS * method.seconds)
+    return partial(check_scan, large, output, finished=process.returncode == 0)
 
 
 async def _drop(large: Large, method: Method) -> None:
