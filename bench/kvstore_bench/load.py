@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from typing import Any
 
 from kvstore_bench.results import Sample
 from kvstore_bench.systems import NODES, BenchError, Connection, Operation, System
@@ -81,7 +82,7 @@ class ClosedLoop(Workload):
         connections: list[Connection],
         data: Dataset,
         seconds: float,
-        until: asyncio.Future[None] | None = None,
+        until: asyncio.Future[Any] | None = None,
     ) -> Sample:
         writes = self.operation == "put"
         if writes:
