@@ -14,7 +14,7 @@ def test_the_simulator_catches_a_learner_that_counts_towards_a_commit(monkeypatc
         *(Leader, "committed", "self._voters.agreed(durable)", "sorted(durable.values())[-2]"),
         caught_as={"leader-incomplete", "logs-differ", "commit-unsafe"},
         workload="register",
-        faults="grow,leader",
+        faults="stranded-learner",
         mode="strong",
     ).check(monkeypatch)
 

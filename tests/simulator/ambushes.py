@@ -6,6 +6,7 @@ Each stays within what a cluster of three must survive.
 import asyncio
 
 from kvstore_chaos.faults import Fault
+from kvstore_chaos.faults.members import change_members
 
 ELECTION_SECONDS = 1.5
 
@@ -69,6 +70,21 @@ async def _answer_late(target, random):
     yield leader
 
 
+async def _strand_with_a_learner(target, random):
+    """The leader is cut off from the other voters, beside a newcomer that has no vote yet."""
+    leader = await target.leader() or await target.next_leader()
+    newcomer = await target.launch(leader, stand_in=True)
+    adding = asyncio.create_task(change_members(target, add=newcomer))
+    while not (adding.done() or any(node.catalog.members.change for node in target.running())):
+        await asyncio.sleep(0.001)
+    await _isolate(target, leader)
+    await asyncio.sleep(ELECTION_SECONDS)
+    await target.block([])
+    await adding
+    yield newcomer.id
+    await change_members(target, remove=newcomer.id)
+
+
 AMBUSHES = {
     name: Fault.of(name, "ambush", steps, simulated_only=True)
     for name, steps in {
@@ -76,5 +92,6 @@ AMBUSHES = {
         "followers-writes-lost": _lose_the_followers_writes,
         "answers-lost": _lose_the_leaders_answers,
         "late-commit": _answer_late,
+        "stranded-learner": _strand_with_a_learner,
     }.items()
 }

@@ -1,6 +1,8 @@
 """Plants a bug by rewriting one function's source, for the length of one test."""
 
+import functools
 import inspect
+import math
 import textwrap
 from collections import Counter
 from dataclasses import dataclass
@@ -12,6 +14,15 @@ from kvstore_chaos.workloads import WORKLOADS
 from tests.simulator.ambushes import AMBUSHES
 
 MOST_SEEDS = 400
+# Most bugs show at once, so a glance of one second comes before the whole runs.
+RUNS = [(0, 1), *((seed, math.inf) for seed in range(MOST_SEEDS))]
+
+
+def _verdict(choices, most_seconds):
+    return simulate(Scenario.of(*choices), most_seconds).verdict
+
+
+_verdict_without_bugs = functools.cache(_verdict)  # many bugs are caught by the same run
 
 
 @dataclass
@@ -39,15 +50,15 @@ class Bug:
         monkeypatch.setattr(self.owner, self.function, scope[self.function])
 
     def hunt(self):
-        """The first scenario that the harness fails for the right reason."""
+        """The first run that the harness fails for the right reason."""
         faults = tuple(filter(None, self.faults.split(",")))
         mode = self.mode or next(iter(WORKLOADS[self.workload].modes))
         others = Counter()
-        for seed in range(MOST_SEEDS):
-            scenario = Scenario.of(seed, self.nodes, self.workload, mode, faults)
-            names = {found.name for found in simulate(scenario).verdict.violations}
+        for seed, most_seconds in RUNS:
+            run = (seed, self.nodes, self.workload, mode, faults), most_seconds
+            names = {found.name for found in _verdict(*run).violations}
             if names & self.caught_as:
-                return scenario
+                return run
             others.update(names)
             assert others.total() < 20, f"it shows only as {dict(others)}"
         raise AssertionError(f"{MOST_SEEDS} seeds did not catch the bug, but found {dict(others)}")
@@ -57,6 +68,6 @@ class Bug:
             monkeypatch.setitem(FAULTS, name, AMBUSHES[name])
         with monkeypatch.context() as patch:
             self.plant(patch)
-            scenario = self.hunt()
-        verdict = simulate(scenario).verdict
+            run = self.hunt()
+        verdict = _verdict_without_bugs(*run)
         assert verdict.valid, f"the seed fails without the bug too: {verdict.reason}"

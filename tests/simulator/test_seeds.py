@@ -1,5 +1,6 @@
 import asyncio
 import errno
+import functools
 import os
 import subprocess
 import sys
@@ -9,13 +10,29 @@ import pytest
 from kvstore.replication.strong.reads import ReadRounds
 from kvstore_chaos.simulator import campaign
 from kvstore_chaos.simulator.run import Scenario, simulate
+from kvstore_chaos.workloads import WORKLOADS
 from kvstore_chaos.workloads.register import Register
 from tests.simulator.story import Story
 
+SEEDS = range(30)
+UNPICKED = sorted(WORKLOADS.keys() - {Scenario.of(seed).workload for seed in SEEDS})
 
-@pytest.mark.parametrize("seed", range(30))
+
+@functools.cache
+def outcome(seed):
+    result = simulate(Scenario.of(seed))
+    return result.verdict, result.fingerprint
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_seed_passes(seed):
-    verdict = simulate(Scenario.of(seed)).verdict
+    verdict, _ = outcome(seed)
+    assert verdict.valid, verdict.reason
+
+
+@pytest.mark.parametrize("workload", UNPICKED)
+def test_a_workload_that_none_of_those_seeds_picks_passes(workload):
+    verdict = simulate(Scenario.of(0, workload=workload)).verdict
     assert verdict.valid, verdict.reason
 
 
@@ -27,7 +44,7 @@ def test_a_seed_replays_identically_in_another_process():
     )
     environment = os.environ | {"PYTHONHASHSEED": "12345"}
     elsewhere = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
-    here = [simulate(Scenario.of(seed)).fingerprint for seed in reversed(seeds)]
+    here = [outcome(seed)[1] for seed in reversed(seeds)]
     assert elsewhere.split() == here
     assert len(set(here)) == len(here)
 

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import logging
+import math
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -90,7 +91,8 @@ class Result:
         return hashlib.sha256(story).hexdigest()[:16]
 
 
-def simulate(scenario: Scenario) -> Result:
+def simulate(scenario: Scenario, most_seconds: float = math.inf) -> Result:
+    """`most_seconds` cuts short the time in which faults may begin."""
     random, loop = Random(f"run {scenario.seed}"), VirtualLoop()
     cluster = SimulatedCluster(loop, random, scenario.nodes, installed_modes(), _tuning(random))
     recorder = Recorder(lambda: round(loop.now * 1e9))
@@ -101,7 +103,7 @@ def simulate(scenario: Scenario) -> Result:
     workload = WORKLOADS[scenario.workload](stage)
     plan = Plan(
         [FAULTS[name] for name in scenario.faults],
-        seconds=random.choice((3, 5, 8)),
+        seconds=min(random.choice((3, 5, 8)), most_seconds),
         processes=scenario.nodes + 2,
         think_seconds=random.choice((0.03, 0.08, 0.15)),
         longest_calm_seconds=random.choice((0.5, 2.0)),
