@@ -70,7 +70,7 @@ class State:
         self.rewritten_bytes = 0
         """How much the current entry has stored that it did not itself carry."""
         self.examined_bytes = 0
-        """How much of the stored rows it has read for the current token: see effort.py."""
+        """How much of the stored rows it has read for the current namespace: see effort.py."""
         self.answers: list[Answer] = []
         """For the coordinator, which takes them after each command."""
         self.settled_workflows: list[bytes] = []

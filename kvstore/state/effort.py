@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from kvstore.state.core import State
 
 SHARE_BYTES = 32 * limits.MIB
-"""For one token in one entry. Past it a batch is cut short, and its client sends the rest again."""
+"""For one namespace in one entry. Past it a batch is cut short, and the rest is sent again."""
 LEASED_KEY_BYTES = 8 * limits.KIB
 """What each key of a lease that ends counts for. None is read, but all must be deleted at once."""
 

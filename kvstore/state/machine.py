@@ -130,16 +130,20 @@ def apply(state: State, index: int, term: int, time_ms: int, commands: bytes) ->
     position.index, position.term, position.time_ms = index, term, time_ms
     state.changes, state.readied, state.settled_workflows = [], {}, []
     state.rewritten_bytes = state.examined_bytes = 0
-    examined_by_token: dict[int, int] = {}
+    examined_by_caller: dict[int, int] = {}
     state.records.begin_entry()
     if just_restored:
         restoration.leap(state)
     state.expire(_TIMERS)
     captured, outcomes = _follow_up(state, 0), []
     for command in _decode_commands(commands):
-        state.examined_bytes = examined_by_token.get(command.token_id, 0)
-        outcomes.append(_apply_command(state, command))
-        examined_by_token[command.token_id] = state.examined_bytes
+        caller = state.catalog.callers_by_id.get(command.token_id)
+        if caller is None:
+            outcomes.append(Outcome.refused(Unauthenticated("the token has been revoked")))
+            continue
+        state.examined_bytes = examined_by_caller.get(caller.id, 0)
+        outcomes.append(_apply_command(state, command, caller))
+        examined_by_caller[caller.id] = state.examined_bytes
         captured = _follow_up(state, captured)
     state.records.end_entry()
     if state.store.full:
@@ -193,10 +197,7 @@ def _follow_up(state: State, first: int) -> int:
     return len(state.changes)
 
 
-def _apply_command(state: State, command: Command) -> Outcome:
-    caller = state.catalog.callers_by_id.get(command.token_id)
-    if caller is None:
-        return Outcome.refused(Unauthenticated("the token has been revoked"))
+def _apply_command(state: State, command: Command, caller: Caller) -> Outcome:
     table = state.catalog.tables_by_id.get(command.table_id)
 
     def run() -> Outcome:
@@ -227,5 +228,5 @@ def _apply_command(state: State, command: Command) -> Outcome:
     if command.once is None:
         return run_unless_remembered()
     if state.examined_bytes > SHARE_BYTES:
-        return Outcome.retry("the token's writes are reading too many large values at once")
+        return Outcome.retry("the namespace's writes are reading too many large values at once")
     return deduplication.once_per_session(state, caller.id, command.once, run_unless_remembered)

@@ -16,6 +16,7 @@ from kvstore.state.atomic import Check, Draft
 from kvstore.state.catalog import Caller
 from kvstore.state.commits import Commit
 from kvstore.state.core import Call, State, deadline_of
+from kvstore.state.effort import Examination
 from kvstore.state.locks import Locked
 from kvstore.state.topics import access, chains
 from kvstore.state.topics import rows as topic_rows
@@ -41,6 +42,9 @@ def work_out(call: Call, commit: Commit) -> tuple[Locked, _Writes]:
     rows = commits.work_out(call, commit)[0].rows
     if any(deadline_of(row) & wire.LEASED for row in rows.values()):
         raise Unsupported("a prepared transaction cannot put a key on a lease: the lease might end")
+    examination = Examination(state)
+    for key in rows:  # one whose TTL passes while it is locked is read when the branch ends
+        examination.count(state.store.get(key))
     messages, read = [], dict.fromkeys(commit.keys)
     for target_id, token_id, step in commit.steps:
         if isinstance(step, Publish):

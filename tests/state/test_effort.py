@@ -14,6 +14,7 @@ from kvstore.state.workflows import progress, rows
 from kvstore.storage.store import Store
 from kvstore_client import ConditionFailed, Put, TooLarge, limits
 from kvstore_client.messaging.calls import Calls
+from tests.commits.pausing import pause
 from tests.simulator.story import told
 from tests.workflows.test_commands import expose, reply, start, take
 
@@ -69,6 +70,17 @@ async def test_conditions_on_large_values_are_spread_over_entries_and_each_appli
 
 
 @told
+async def test_a_namespace_gains_no_share_by_having_many_tokens(story, looks):
+    tokens = [await story.admin.create_token("app", f"t{number}") for number in range(20)]
+    tables = [story.client(token).table("app.strong") for token in tokens]
+    await asyncio.gather(*(table.put("warm", 1) for table in tables))
+    await story.strong.put_many(dict.fromkeys(KEYS, VALUE))
+    await asyncio.gather(*(tables[number % 20].delete(key) for number, key in enumerate(KEYS)))
+    assert await story.strong.get_many(KEYS) == {}
+    assert looks() <= 12
+
+
+@told
 async def test_large_values_that_expire_together_go_over_several_entries(story, looks):
     for key in KEYS:
         await story.strong.put(key, VALUE, ttl=10 - story.loop.now)
@@ -114,6 +126,8 @@ async def test_one_write_that_would_read_too_much_is_refused_whole(story, monkey
             async with story.admin.transaction() as transaction:
                 table = transaction.table("app.strong")
                 await asyncio.gather(table.put("new", 1), *map(getattr(table, use), KEYS))
+    with pytest.raises(TooLarge, match="stored values"):
+        await pause(story.admin, lambda tx: tx.table("app.strong").put_many(dict.fromkeys(KEYS, 1)))
     assert await story.strong.get_many([*KEYS, "new"]) == dict.fromkeys(KEYS, VALUE)
 
 
