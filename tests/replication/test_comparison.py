@@ -131,6 +131,7 @@ def test_without_a_majority_view_nothing_is_destroyed_until_the_operator_chooses
 
 def test_a_disputed_replica_sends_no_snapshot_even_after_a_restart(story):
     odd, sound, absent = story.roles()
+    story.wait(0.2)  # a commit index reaches the disk a tick after the last entry
     story.kill(absent)
     diverge(story, odd)
     story.until(lambda: status(story, odd)["disputed_by"] == [sound])

@@ -5,6 +5,7 @@ from random import Random
 import pytest
 
 from kvstore.ports import StorageError
+from kvstore.replication.strong.raft import NO_COMMANDS
 from kvstore.settings import Tuning
 from kvstore_client import OutcomeUnknown, Unavailable
 from tests.simulator.story import CRAMPED
@@ -310,3 +311,32 @@ def test_a_failed_sync_stops_the_node_and_is_never_acknowledged(make_story):
     story.cut_power("n1")
     story.restart("n1")
     assert story.do(story.strong.get("n")) == in_cache >= acknowledged
+
+
+def spare_and_needed(story, leader):
+    followers = story.node(leader).strong.raft.leadership.followers
+    for _ in range(50):  # there is none after a commit that did without the leader's own disk
+        fill(story, 1)
+        if any(progress.spare for progress in followers.values()):
+            break
+    return sorted(followers, key=lambda name: not followers[name].spare)
+
+
+def test_a_spare_follower_gets_a_lone_write_later_and_well_before_a_heartbeat(story):
+    leader = story.roles()[0]
+    spare, needed = spare_and_needed(story, leader)
+    story.wait(0.02)
+    strong = story.node(leader).strong
+    followers = strong.raft.leadership.followers
+    story.machines[leader].run(story.machines[leader].life, strong.raft.propose, NO_COMMANDS)
+    assert followers[spare].sent + 1 == followers[needed].sent == strong.log.last
+    story.wait(0.005)
+    assert followers[spare].sent == strong.log.last
+
+
+def test_the_spare_takes_the_place_of_a_follower_that_falls_silent(story):
+    leader = story.roles()[0]
+    spare, needed = spare_and_needed(story, leader)
+    story.isolate(needed)
+    fill(story, 2)
+    assert spare_and_needed(story, leader) == [needed, spare]

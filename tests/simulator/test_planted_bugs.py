@@ -28,7 +28,12 @@ BUGS = [
     ),
     Bug(
         "a lone leader acknowledges before its sync",
-        *(Raft, "propose", "log.sync(", "self._commit_through(log.last); log.sync("),
+        *(
+            Raft,
+            "propose",
+            "log.sync(",
+            "log.commit = log.last; self._owner.on_commit(); log.sync(",
+        ),
         caught_as=LOST_COMMIT,
         workload="set",
         faults="power",

@@ -1,4 +1,8 @@
-"""One term of leadership: copying the log to followers, and deciding what is committed."""
+"""One term of leadership: copying the log to followers, and deciding what is committed.
+
+A follower that the last commit did not need is a spare. Small entries wait a moment for it, so that
+it syncs several at once. If the others fall behind, it is the spare that commits, and they swap.
+"""
 
 from dataclasses import dataclass
 
@@ -10,6 +14,9 @@ from kvstore.state.members import Membership
 
 HEARTBEAT_TICKS = 2
 ELECTION_TICKS = 20
+
+_SPARE_DELAY_SECONDS = 0.003
+_SPARE_BYTES = 4096
 
 
 @dataclass
@@ -27,6 +34,7 @@ class Progress:
     silent_ticks: int = 0
     ready_for: int = 0
     stopping: bool = False
+    spare: bool = False
 
     @property
     def is_live(self) -> bool:
@@ -46,6 +54,7 @@ class Leader:
         self.successor: str | None = None
         """While it is set, nothing is proposed, so that the successor's log can become whole."""
         self._ticks = self._hand_over_ticks = 0
+        self._spares_due = self._ended = False
         self.reconfigure(members)
 
     def reconfigure(self, members: Membership) -> None:
@@ -75,11 +84,24 @@ class Leader:
 
     def replicate(self) -> None:
         for peer, progress in self.followers.items():
-            self._send_entries(peer, progress)
+            if not self._can_wait(progress):
+                self._send_entries(peer, progress)
+            elif not self._spares_due:
+                self._spares_due = True
+                self._context.clock.call_later(_SPARE_DELAY_SECONDS, self._send_to_spares)
+
+    def on_commit(self, index: int) -> None:
+        for progress in self.followers.values():
+            progress.spare = progress.durable < index
 
     def heartbeat(self) -> None:
         for peer, progress in self.followers.items():
+            self._send_entries(peer, progress)
             self._send(peer, progress, [])
+
+    def end(self) -> None:
+        self._ended = True
+        self.reads.abandon()
 
     def tick(self) -> None:
         self._ticks += 1
@@ -118,7 +140,7 @@ class Leader:
             progress.sent = reply.matched
             if progress.probing:
                 progress.probing, progress.released = False, reply.matched
-        if progress.sent < self._log.last:
+        if progress.sent < self._log.last and not (self._spares_due and self._can_wait(progress)):
             self._send_entries(peer, progress)
 
     def on_rejected(self, peer: str, reply: Rejected) -> None:
@@ -132,6 +154,16 @@ class Leader:
         progress.durable = min(progress.durable, reply.hint_index)
         if progress.sent < reply.previous_index:  # or else it is fetching a snapshot
             self._send(peer, progress, [])
+
+    def _can_wait(self, progress: Progress) -> bool:
+        log = self._log
+        return progress.spare and log.bytes_between(progress.sent, log.last) < _SPARE_BYTES
+
+    def _send_to_spares(self) -> None:
+        self._spares_due = False
+        if not self._ended:  # or else the log may no longer be this leader's
+            for peer, progress in self.followers.items():
+                self._send_entries(peer, progress)
 
     def _send_entries(self, peer: str, progress: Progress) -> None:
         log = self._log

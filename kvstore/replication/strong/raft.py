@@ -200,7 +200,7 @@ class Raft:
         self.leader_id, self.leadership, self._campaign = leader_id, leadership, None
         if former is not None:
             self._reset_timer()
-            former.reads.abandon()
+            former.end()
         if changed:
             logger.info("term %d: the leader is %s", self.term, leader_id or "unknown")
             self._owner.on_leader_change()
@@ -289,7 +289,7 @@ class Raft:
             leadership.reads.on_confirmed(sender, message.round)
         elif isinstance(message, Accepted):
             leadership.on_accepted(sender, message)
-            self._commit_through(leadership.committed())
+            self._advance_commit(leadership)
             if sender == leadership.successor:
                 leadership.invite_successor()
         elif isinstance(message, Rejected):
@@ -297,11 +297,12 @@ class Raft:
 
     def _on_own_entries_synced(self) -> None:
         if self.leadership is not None:
-            self._commit_through(self.leadership.committed())
+            self._advance_commit(self.leadership)
 
-    def _commit_through(self, index: int) -> None:
-        if index > self._log.commit:
+    def _advance_commit(self, leadership: Leader) -> None:
+        if (index := leadership.committed()) > self._log.commit:
             self._log.commit = index
+            leadership.on_commit(index)
             self._owner.on_commit()
 
     # Following
@@ -328,13 +329,13 @@ class Raft:
         if self._doubt and append.doubt == self._doubt and self._refilled_at is None:
             self._refilled_at = append.last
 
-        commit = min(append.commit, self._matched)
+        log.commit = max(log.commit, min(append.commit, self._matched))
         if entries:
-            log.commit = max(log.commit, commit)
             log.sync(lambda: self._acknowledge(leader, append.term))
             log.sync(self._owner.on_commit)  # applying can wait, and the leader cannot
         else:
-            self._commit_through(commit)
+            if self._owner.applied < log.commit:
+                self._owner.on_commit()
             self._acknowledge(leader, append.term)
 
     def _acknowledge(self, leader: str, term: int) -> None:
