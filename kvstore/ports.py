@@ -51,6 +51,9 @@ class Engine(Protocol):
 
     def get(self, key: bytes) -> bytes | None: ...
 
+    def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        """Waits for the disk for several at once."""
+
     def write(self, rows: Mapping[bytes, bytes], dropped: Sequence[KeyRange] = ()) -> None:
         """Atomically stores the rows, where an empty one deletes, then empties the ranges."""
 

@@ -14,11 +14,13 @@ _decode_integer = msgspec.msgpack.Decoder(int).decode
 
 
 def get(call: Call, keys: list[bytes]) -> list[bytes | None]:
-    return reading.get(call.state.store.get, call.prefix, keys)
+    store, prefix = call.state.store, call.prefix
+    return reading.get(store.get, prefix, store.reading_ahead(prefix, keys))
 
 
 def get_many(call: Call, keys: list[bytes]) -> list[bytes | None]:
-    return reading.get_many(call.state.store.get, call.prefix, keys)
+    store, prefix = call.state.store, call.prefix
+    return reading.get_many(store.get, prefix, store.reading_ahead(prefix, keys))
 
 
 def scan(call: Call, request: Scan) -> reading.Page:

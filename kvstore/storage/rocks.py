@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -14,6 +15,9 @@ from kvstore_client.limits import KIB, MIB
 _SLOW_STEP_SECONDS = 0.001
 _DAMAGE_MARKER = "DAMAGED"
 _SIGNS_OF_DAMAGE = ("Corruption", "No such file or directory")
+_READERS = 8
+
+_readers = ThreadPoolExecutor(_READERS - 1, "engine reader")
 
 
 def _options() -> rocksdict.Options:
@@ -48,6 +52,8 @@ def _options() -> rocksdict.Options:
     options.set_bytes_per_sync(1 * MIB)
     # A backlog of messages is read a row at a time but in order, which the kernel can foresee.
     options.set_advise_random_on_open(False)
+    # Or the end of a long scan would delete, there and then, every file that it had outlived.
+    options.set_avoid_unnecessary_blocking_io(True)
     options.set_max_open_files(512)
     options.set_keep_log_file_num(2)
     options.set_max_log_file_size(4 * MIB)
@@ -76,6 +82,19 @@ class RocksEngine:
         except Exception as error:
             raise self._failure(error) from None
         return row or None
+
+    def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        # RocksDB reads a list one block at a time, but rocksdict lets go of the GIL for a list.
+        each = -(-len(keys) // _READERS) or 1
+        own, *shares = [list(keys[at : at + each]) for at in range(0, len(keys) or 1, each)]
+        others = [_readers.submit(self._db.get, share) for share in shares]
+        try:
+            rows = self._db.get(own)
+            for other in others:
+                rows += other.result()
+        except Exception as error:
+            raise self._failure(error) from None
+        return [row or None for row in rows]
 
     def write(self, rows: Mapping[bytes, bytes], dropped: Sequence[KeyRange] = ()) -> None:
         batch = rocksdict.WriteBatch(raw_mode=True)

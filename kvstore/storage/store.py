@@ -6,6 +6,7 @@ data to. So whatever a crash leaves behind, the position says exactly where repl
 
 import heapq
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from operator import itemgetter
 from typing import Protocol
 from weakref import WeakKeyDictionary
@@ -21,6 +22,8 @@ EVERYTHING: KeyRange = (b"", b"\xff")
 _ABSENT = b""
 _OVERHEAD_BYTES = 150  # Python's own cost for one cached row
 _WRITE_BACK_BYTES = 1024 * 1024
+_LEAST_AHEAD, _MOST_AHEAD = 16, 64
+_LARGE_BYTES = 16 * 1024
 
 
 class Observer(Protocol):
@@ -53,6 +56,27 @@ class Store:
             self._young[key] = row
             self._count(len(key) + len(row) + _OVERHEAD_BYTES)
         return row or None
+
+    def reading_ahead(self, prefix: bytes, keys: Sequence[bytes]) -> Iterable[bytes]:
+        """The same keys. As they are taken, the rows of those that come next are cached."""
+        if len(keys) < _LEAST_AHEAD:
+            return keys
+        waves = (keys[at : at + _MOST_AHEAD] for at in range(0, len(keys), _MOST_AHEAD))
+        return chain.from_iterable(self._cache_rows(prefix, wave) for wave in waves)
+
+    def _cache_rows(self, prefix: bytes, keys: Sequence[bytes]) -> Sequence[bytes]:
+        young, old, dirty = self._young, self._old, self._dirty
+        missing = [
+            whole
+            for key in keys
+            if (whole := prefix + key) not in young and whole not in old and whole not in dirty
+        ]
+        # An answer holds few large rows, so if the first is one the rest may not be wanted.
+        if len(missing) >= _LEAST_AHEAD and len(self.get(missing.pop(0)) or b"") < _LARGE_BYTES:
+            for key, row in zip(missing, self.engine.get_many(missing), strict=True):
+                self._young[key] = row = row or _ABSENT
+                self._count(len(key) + len(row) + _OVERHEAD_BYTES)
+        return keys
 
     def put(self, key: bytes, row: bytes) -> None:
         self._dirty[key] = self._young[key] = row

@@ -1,6 +1,7 @@
 """One contract for RocksDB and for the simulator's engine, and the store over both."""
 
 import time
+from itertools import islice
 from random import Random
 
 import pytest
@@ -40,6 +41,25 @@ def test_a_dropped_range_includes_its_start_and_the_same_batchs_rows(engine):
     engine.write({b"a": b"1", b"b": b"2"})
     engine.write({b"bb": b"3", b"c": b"4"}, [(b"b", b"c")])
     assert [key for key, _ in engine.scan(*EVERYTHING)] == [b"a", b"c"]
+
+
+@pytest.mark.parametrize("count", [0, 1, 9, 63])
+def test_many_rows_are_read_in_the_order_asked(engine, count):
+    engine.write({b"%d" % number: b"row%d" % number for number in range(0, 63, 2)})
+    keys = [b"%d" % number for number in Random(count).choices(range(63), k=count)]
+    assert engine.get_many(keys) == list(map(engine.get, keys))
+
+
+def test_reading_ahead_changes_no_answer_and_stops_with_its_reader(engine, monkeypatch):
+    keys = [b"%03d" % number for number in range(300)]
+    engine.write({b"p" + key: b"stored" for key in keys[::2]})
+    store, asked, get_many = Store(engine, Tuning()), [], engine.get_many
+    monkeypatch.setattr(engine, "get_many", lambda keys: asked.extend(keys) or get_many(keys))
+    store.put(b"p002", b"changed")
+    store.delete(b"p004")
+    rows = [store.get(b"p" + key) for key in islice(store.reading_ahead(b"p", keys), 70)]
+    assert rows == [b"stored", None, b"changed", None, None, None, *[b"stored", None] * 32]
+    assert 100 < len(asked) <= 128
 
 
 def test_the_store_behaves_as_a_sorted_dict(engine):
@@ -93,7 +113,7 @@ def test_changes_reach_the_engine_only_with_their_position(engine):
     assert (engine.get(b"k"), store.position()) == (b"v", b"7")
 
 
-@pytest.mark.parametrize("how", ["scan", "get"])
+@pytest.mark.parametrize("how", ["scan", "get", "get_many"])
 def test_a_flipped_bit_in_rocksdb_is_an_error_and_is_remembered(tmp_path, how):
     random = Random(0)
     rows = {b"%06d" % number: random.randbytes(100) for number in range(5000)}
@@ -108,7 +128,10 @@ def test_a_flipped_bit_in_rocksdb_is_an_error_and_is_remembered(tmp_path, how):
 
     engine = RocksEngine(tmp_path, at_once)
     with pytest.raises(Damaged):
-        list(engine.scan(*EVERYTHING) if how == "scan" else map(engine.get, rows))
+        if how == "get_many":
+            engine.get_many(list(rows))
+        else:
+            list(engine.scan(*EVERYTHING) if how == "scan" else map(engine.get, rows))
     engine.close(lambda: None)
     with pytest.raises(Damaged):
         RocksEngine(tmp_path, at_once)

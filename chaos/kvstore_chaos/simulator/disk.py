@@ -70,6 +70,9 @@ class SimulatedEngine:
         row: bytes | None = self.rows.get(key)
         return row
 
+    def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        return list(map(self.get, keys))
+
     def write(self, rows: Mapping[bytes, bytes], dropped: Sequence[KeyRange] = ()) -> None:
         self._unflushed.append((dict(rows), list(dropped)))
         self._writes += 1
