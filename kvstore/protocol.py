@@ -121,9 +121,10 @@ class Verb:
     """Whether each operation has a `weight`: how many keys it names."""
 
     @classmethod
-    def of(cls, operation: Any, *, writes: bool, joins: bool) -> Self:
-        most = limits.MAX_BATCH_OPERATIONS if joins else 1
-        batch = Annotated[list[operation], Meta(min_length=1, max_length=most)]
+    def of(
+        cls, operation: Any, *, writes: bool, joins: bool, most: int = limits.MAX_BATCH_OPERATIONS
+    ) -> Self:
+        batch = Annotated[list[operation], Meta(min_length=1, max_length=most if joins else 1)]
         return cls(msgspec.msgpack.Decoder(batch), writes, hasattr(operation, "weight"))
 
     def decode(self, operations: Raw) -> list[Any]:

@@ -75,8 +75,7 @@ class TableHandle(Generic[T]):
             self._encode, self._decode = codec.encode, codec.decode
 
     def _read_route(self, verb: str, read: str | None, timeout: float | None) -> Route:
-        route = self._route(verb, timeout, joins=verb == "get")
-        return route._replace(read=check_read_level(read) or self._read)
+        return self._route(verb, timeout, verb == "get", check_read_level(read) or self._read)
 
     async def _rows(
         self, route: Route, keys: Iterable[str]
@@ -84,9 +83,11 @@ class TableHandle(Generic[T]):
         names, raw_keys, size = encode_keys(keys)
         return names, await self._bypass_cache(route, raw_keys, size, raw_keys)
 
-    def _route(self, verb: str, timeout: float | None, joins: bool = False) -> Route:
+    def _route(
+        self, verb: str, timeout: float | None, joins: bool = False, read: str | None = None
+    ) -> Route:
         seconds = choose_timeout(timeout, self._timeout)
-        return Route(verb, self._view, seconds, joins=joins, session=self._session)
+        return Route(verb, self._view, seconds, joins=joins, read=read, session=self._session)
 
     def _write_route(self, verb: str, timeout: float | None, idempotency_key: str | None) -> Route:
         seconds = choose_timeout(timeout, self._timeout)

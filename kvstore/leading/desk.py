@@ -65,7 +65,9 @@ TABLE_VERBS = {name: handler.verb for name, handler in _ON_TABLES.items()}
 TABLE_VERBS[WATCH] = Verb.of(Watch, writes=False, joins=False)
 CLUSTER_VERBS = {name: handler.verb for name, handler in _ON_CLUSTER.items()}
 CLUSTER_VERBS[AWAIT_MESSAGES] = Verb.of(AwaitMessages, writes=False, joins=False)
-CLUSTER_VERBS[AWAIT_WORKFLOW] = Verb.of(AwaitWorkflow, writes=False, joins=False)
+CLUSTER_VERBS[AWAIT_WORKFLOW] = Verb.of(
+    AwaitWorkflow, writes=False, joins=True, most=limits.MAX_JOINED_WAITS
+)
 VERBS = TABLE_VERBS | CLUSTER_VERBS
 
 
@@ -97,7 +99,7 @@ class Desk:
     def serve(self, batch: Batch, done: Done) -> None:
         verb, call = batch.request.verb, self._call(batch)
         if verb not in _HANDLERS:
-            self._poll(verb, call, batch.operations[0], done)
+            self._poll(verb, call, batch.operations, done)
             return
         outcome, run, size_bytes = Outcome(now_ms=self._now_ms()), _HANDLERS[verb].run, 0
         for operation in batch.operations:
@@ -172,14 +174,14 @@ class Desk:
             waiting.turn_away(reason)
         self.pushes.close()
 
-    def _poll(self, verb: str, call: Call, operation: Any, done: Done) -> None:
+    def _poll(self, verb: str, call: Call, operations: list[Any], done: Done) -> None:
         try:
             if verb == WATCH:
-                self._watches.poll(call.prefix, operation, done)
+                self._watches.poll(call.prefix, operations[0], done)
             elif verb == AWAIT_WORKFLOW:
-                self._workflows.poll(call, operation, done)
+                self._workflows.poll(call, operations, done)
             else:
-                self._consumers.poll(call, operation, done)
+                self._consumers.poll(call, operations[0], done)
         except KVStoreError as error:
             done(Outcome.refused(error))
 

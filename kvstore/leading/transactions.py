@@ -5,7 +5,7 @@ which works only with the token that it was given to. Only the initiator's can c
 """
 
 import heapq
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from random import Random
@@ -112,7 +112,7 @@ class Transactions:
         self._writers: dict[Transaction, None] = {}
         self._participants: dict[bytes, Participant] = {}
         self._deadlines: list[tuple[float, bytes]] = []
-        self._bytes_by_initiator: Counter[int] = Counter()
+        self._bytes_by_initiator: defaultdict[int, int] = defaultdict(int)
 
     def tick(self) -> None:
         deadlines, now = self._deadlines, self._clock.monotonic()

@@ -1,4 +1,8 @@
-"""Callers that wait for a workflow to finish, as long polls."""
+"""Callers that wait for workflows to finish, as long polls.
+
+One poll names a few workflows, and is answered as soon as any has settled. The others get None,
+and their callers ask again.
+"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -7,8 +11,9 @@ from kvstore.leading.polls import OpenPolls, Poll, WaitMs
 from kvstore.protocol import Outcome
 from kvstore.replication.plugin import Done
 from kvstore.state.core import Call, State
-from kvstore.state.workflows import rows, verbs
+from kvstore.state.workflows import verbs
 from kvstore.turns import Lane, Turns
+from kvstore_client.errors import KVStoreError
 
 
 class AwaitWorkflow(verbs.NamedWorkflow):
@@ -17,7 +22,9 @@ class AwaitWorkflow(verbs.NamedWorkflow):
 
 @dataclass(eq=False, slots=True)
 class _Waiter(Poll):
-    key: bytes
+    call: Call
+    operations: list[AwaitWorkflow]
+    keys: dict[bytes, None]
     lane: Lane
     catalog_version: int
 
@@ -28,14 +35,16 @@ class WorkflowWaiters:
         self._by_key: dict[bytes, dict[_Waiter, None]] = {}
         self._open: OpenPolls[_Waiter] = OpenPolls()
 
-    def poll(self, call: Call, operation: AwaitWorkflow, done: Done) -> None:
-        key, workflow = verbs.find(call, operation.name)
-        if workflow.finished_ms or workflow.status == "needs_attention" or not operation.wait_ms:
-            done(Outcome(results=[verbs.describe(workflow)]))
+    def poll(self, call: Call, operations: list[AwaitWorkflow], done: Done) -> None:
+        outcome, keys = _look(call, operations)
+        if outcome.failures or any(outcome.results):
+            done(outcome)
             return
-        waiter = _Waiter(done, key, self._turns.current, self._state.catalog.version)
-        self._by_key.setdefault(key, {})[waiter] = None
-        self._open.add(waiter, operation.wait_ms)
+        lane, version = self._turns.current, self._state.catalog.version
+        waiter = _Waiter(done, call, operations, keys, lane, version)
+        for key in keys:
+            self._by_key.setdefault(key, {})[waiter] = None
+        self._open.add(waiter, min(operation.wait_ms for operation in operations))
 
     def on_settled(self, keys: list[bytes]) -> None:
         for key in keys:
@@ -57,15 +66,29 @@ class WorkflowWaiters:
 
     def _forget(self, waiter: _Waiter) -> None:
         self._open.remove(waiter)
-        waiters = self._by_key[waiter.key]
-        del waiters[waiter]
-        if not waiters:
-            del self._by_key[waiter.key]
+        for key in waiter.keys:
+            waiters = self._by_key[key]
+            del waiters[waiter]
+            if not waiters:
+                del self._by_key[key]
 
     def _answer(self, waiter: _Waiter) -> None:
         if waiter.lane.expired or waiter.catalog_version != self._state.catalog.version:
             waiter.done(Outcome.retry("the answer waited, and may no longer be allowed"))
-        elif (workflow := rows.load(self._state, waiter.key)) is None:
-            waiter.done(Outcome.retry("the workflow has gone"))
         else:
-            waiter.done(Outcome(results=[verbs.describe(workflow)]))
+            waiter.done(_look(waiter.call, waiter.operations)[0])
+
+
+def _look(call: Call, operations: list[AwaitWorkflow]) -> tuple[Outcome, dict[bytes, None]]:
+    """The answer at this moment, and the workflows' keys."""
+    outcome, keys = Outcome(), dict[bytes, None]()
+    for operation in operations:
+        try:
+            key, workflow = verbs.find(call, operation.name)
+        except KVStoreError as error:
+            outcome.fail_next(error)
+            continue
+        keys[key] = None
+        shown = workflow.settled or not operation.wait_ms
+        outcome.results.append(verbs.describe(workflow) if shown else None)
+    return outcome, keys

@@ -6,6 +6,8 @@ import pytest
 
 from kvstore.protocol import encode
 from kvstore.state.workflows import progress
+from kvstore_client.errors import WorkflowNotFound
+from kvstore_client.limits import MAX_JOINED_WAITS
 from kvstore_client.messaging.calls import Calls
 from tests.simulator.story import told
 
@@ -101,3 +103,26 @@ async def test_a_command_that_was_released_before_it_was_refused_is_compensated(
     await calls.write("fail", *await take(calls, "app.s"), "release")
     await reply(calls, *await take(calls, "app.s"), error="no")
     assert (await story.admin.workflow("app.w").info()).status == "compensating"
+
+
+@told
+async def test_waits_that_travel_together_are_each_answered_in_their_own_time(story, calls):
+    await expose(calls, "app.s")
+    names = [f"app.w{number}" for number in range(MAX_JOINED_WAITS + 4)]
+    for name in names:
+        await start(calls, name, ("app.s", 0, 10**6))
+    receipts, kv = await take(calls, "app.s"), story.admin
+    missing, brief, *waits = [
+        asyncio.ensure_future(kv.workflow(name).wait(seconds))
+        for name, seconds in [("app.none", 60), (names[0], 1.5), *((each, 60) for each in names)]
+    ]
+    with pytest.raises(WorkflowNotFound):
+        await missing
+    for position in 3, -1:
+        await reply(calls, receipts[position])
+        info = await asyncio.wait_for(waits.pop(position), 0.2)
+        assert (info.name, info.status) == (names[position], "completed")
+    assert (await asyncio.wait_for(brief, 2)).status == "running"
+    assert not any(wait.done() for wait in waits)
+    await asyncio.gather(*(reply(calls, each) for each in receipts[:3] + receipts[4:-1]))
+    assert {info.status for info in await asyncio.gather(*waits)} == {"completed"}

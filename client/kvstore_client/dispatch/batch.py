@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from kvstore_client.errors import KVStoreError, OutcomeUnknown, Unavailable
+from kvstore_client.limits import MAX_BATCH_OPERATIONS
 from kvstore_client.sessions import Positions, advance, without
 from kvstore_client.wire import LINEARIZABLE
 
@@ -92,6 +93,8 @@ class Route(NamedTuple):
     """A read level, or None for the mode's default."""
     session: Positions = ()
     """What another client had seen, which the answering node must have too."""
+    most: int = MAX_BATCH_OPERATIONS
+    """How many calls may join."""
 
 
 class Waiter(Protocol):

@@ -13,7 +13,7 @@ from kvstore_client.dispatch.directory import Directory
 from kvstore_client.dispatch.link import PING_AFTER_SECONDS, STOPPING, Host, Link
 from kvstore_client.dispatch.numbering import OPEN_SESSION, Numbering
 from kvstore_client.errors import KVStoreError, Restored, TableNotFound, Unavailable
-from kvstore_client.limits import KIB, MAX_BATCH_OPERATIONS
+from kvstore_client.limits import KIB
 from kvstore_client.sessions import joined
 from kvstore_client.url import Endpoint
 
@@ -51,7 +51,7 @@ class Dispatcher:
         batch.operations.append(operation)
         batch.waiters.append(waiter)
         batch.size_bytes += size_bytes
-        if batch.size_bytes > _FULL_BATCH_BYTES or len(batch.waiters) == MAX_BATCH_OPERATIONS:
+        if batch.size_bytes > _FULL_BATCH_BYTES or len(batch.waiters) == route.most:
             self._filling.pop(route, None)
 
     def close(self) -> None:

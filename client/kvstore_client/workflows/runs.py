@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, NamedTuple
 
 from kvstore_client import limits
+from kvstore_client.dispatch.batch import Route
 from kvstore_client.errors import Invalid, TooLarge
 from kvstore_client.messaging.calls import Calls
 from kvstore_client.open_transactions import refuse_plain_write
@@ -116,10 +117,11 @@ class AsyncWorkflow:
         )
         while True:
             wait = min(max(deadline - now(), 0), limits.WATCH_POLL_SECONDS)
+            timeout = self._calls.timeout + math.ceil(wait)  # rounded, so that waits can join
+            route = Route("await_workflow", None, timeout, joins=True, most=limits.MAX_JOINED_WAITS)
             question = (self.name, math.ceil(wait * 1000))
-            info = WorkflowInfo.of(await self._calls.read("await_workflow", *question, wait=wait))
-            if info.finished or info.status == "needs_attention" or now() >= deadline:
-                return info
+            if described := await self._calls.driver.submit(route, question, 0):
+                return WorkflowInfo.of(described)
 
     async def retry(self, step: str | None = None, *, note: str = "") -> None:
         """Sends afresh the ending of this step, or of each that needs attention."""
@@ -165,11 +167,8 @@ def _encode(given: Step | str, stage: int) -> tuple[Any, ...]:
     step = Step(given) if isinstance(given, str) else given
     if not isinstance(step, Step):
         raise Invalid(f"a step is a Step or a handler's name, not a {type(step).__name__}")
-    name = limits.check_topic_name(step.handler) if step.name is None else step.name
+    handler = limits.check_topic_name(step.handler)
+    name = handler if step.name is None else step.name
     limits.encode_key(name, "step's name", 256)
     timeout_ms = limits.milliseconds(step.timeout, "timeout", limits.MAX_DELAY_SECONDS)
-    handler, argument = (
-        limits.check_topic_name(step.handler),
-        encode_payload(step.argument, "argument"),
-    )
-    return name, handler, stage, timeout_ms, argument
+    return name, handler, stage, timeout_ms, encode_payload(step.argument, "argument")

@@ -73,10 +73,11 @@ def take(call: Call, operation: Take) -> Taken:
         raise Invalid(f"the group {group.name!r} is pushed to, so it cannot be received from")
     ids = queues.pop(state, topic, group, operation.most, _TAKEN_BYTES)
     if topic.internal:  # those that were decided or withdrawn while they queued
-        ids = [each for each in ids if rows.progress_of(state, topic, each)]
+        unfinished = dict(rows.unfinished_among(state, topic, ids))
+        ids = list(unfinished)
         queues.skip_withdrawn(state, topic, group)
-    for message_id in ids if topic.holds_steps else ():
-        flow.mark_taken(state, topic, message_id)
+        for progress in unfinished.values() if topic.holds_steps else ():
+            progress.takes += 1
     claim_id = 0
     if ids:
         claim_id = topic.new_number()

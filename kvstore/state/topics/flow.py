@@ -78,7 +78,7 @@ def fail(
         state.store.put(dead_key, encode(DeadLetter(failures, error)))
         group.dead += 1
         if topic.holds_steps:
-            subject = subject_of(state, topic, message_id)
+            subject = subject_of(state, topic, message_id, progress)
             state.answers.append(Answer(subject, topic.id, message_id, "dead", True, error=error))
     else:
         gap_ms = gap_ms or group.schedule.gap_ms(
@@ -87,14 +87,8 @@ def fail(
         _wake_at(state, topic, group, message_id, state.deadline(gap_ms))
 
 
-def subject_of(state: State, topic: Topic, message_id: int) -> bytes:
-    return rows.decode_body(rows.body_of(state, topic, message_id)).key
-
-
-def mark_taken(state: State, topic: Topic, message_id: int) -> None:
-    progress = rows.progress_of(state, topic, message_id)
-    assert progress is not None
-    progress.takes += 1
+def subject_of(state: State, topic: Topic, message_id: int, progress: Progress) -> bytes:
+    return rows.decode_body(rows.body_of(state, topic, message_id, progress)).key
 
 
 def unbury(state: State, topic: Topic, group: Group, message_id: int) -> bool:

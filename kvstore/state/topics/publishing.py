@@ -117,7 +117,7 @@ def _answer(state: State, held: Held, step: Reply) -> Answer:
     progress = rows.progress_of(state, topic, message_id)
     if progress is None:
         raise DeliveryExpired("the coordinator has given up on this command")
-    command = (flow.subject_of(state, topic, message_id), topic.id, message_id)
+    command = (flow.subject_of(state, topic, message_id, progress), topic.id, message_id)
     if step.error is None:
         return Answer(*command, "done", progress.takes > 1, step.value)
     return Answer(*command, "refused", progress.takes > 1, error=step.error)

@@ -1,5 +1,7 @@
 """A workflow's moves: sending commands, taking their answers, deciding, and giving up on one."""
 
+from operator import attrgetter
+
 import msgspec
 
 from kvstore.protocol import encode
@@ -23,19 +25,19 @@ _SWEEP = b"\0"  # in a timer's key, in place of a workflow's name, and before wh
 _MOST_ABANDONED_STEPS = 1000
 
 _decode_answers = msgspec.msgpack.Decoder(list[Answer]).decode
+_action_of, _stage_of = attrgetter("action"), attrgetter("stage")
 
 
 def on_answer(state: State, answer: Answer) -> None:
     key = answer.subject
-    if not rows.has_owner(state, key):
-        return
-    if state.rewritten_bytes > MOST_MOVED_BYTES:  # a tiny reply rewrites a row of any size
+    if state.rewritten_bytes <= MOST_MOVED_BYTES:  # a tiny reply rewrites a row of any size
+        if workflow := load_answered(state, key):
+            _take(state, key, workflow, answer)
+    elif rows.has_owner(state, key):
         earlier = state.store.get(rows.answers_key(key))
         answers = [*(_decode_answers(earlier) if earlier else ()), answer]
         state.store.put(rows.answers_key(key), encode(answers))
         state.set_timer(key, state.position.time_ms + 1)
-    elif workflow := load_answered(state, key):
-        _take(state, key, workflow, answer)
 
 
 def load_answered(state: State, key: bytes) -> Workflow | None:
@@ -49,9 +51,10 @@ def load_answered(state: State, key: bytes) -> Workflow | None:
 
 
 def _take(state: State, key: bytes, workflow: Workflow, answer: Answer) -> None:
-    command, steps = (answer.topic_id, answer.message_id), workflow.steps
-    step = next((each for each in steps if (each.topic_id, each.message_id) == command), None)
-    if step is None:
+    for step in workflow.steps:
+        if step.message_id == answer.message_id and step.topic_id == answer.topic_id:
+            break
+    else:
         return
     if answer.kind != "dead":
         step.message_id = 0
@@ -151,18 +154,17 @@ def abandon_unfinished(state: State, namespace_id: int, start: bytes = b"") -> i
 
 
 def _run_actions(state: State, key: bytes, workflow: Workflow) -> None:
-    steps = workflow.steps
-    if not any(step.action in ("failed", "unknown") for step in steps):
-        stage = min((step.stage for step in steps if step.action != "succeeded"), default=None)
-        for step in steps:
+    left = [step for step in workflow.steps if step.action != "succeeded"]
+    if left and {"failed", "unknown"}.isdisjoint(map(_action_of, left)):
+        stage = min(map(_stage_of, left))
+        for step in left:
             if step.stage == stage and step.action == "waiting":
                 step.action = "running"
                 if not _send(state, key, workflow, step, "action"):
                     _fail_action(state, workflow, step, "it is no longer exposed", False)
     # Its parallel steps finish first, so that no compensation races an action needlessly.
-    if all(step.action != "running" for step in steps):
-        succeeded = all(step.action == "succeeded" for step in steps)
-        workflow.decision = "commit" if succeeded else "abort"
+    if "running" not in map(_action_of, left):
+        workflow.decision = "abort" if left else "commit"
         workflow.note(state, None, f"decided to {workflow.decision}")
 
 

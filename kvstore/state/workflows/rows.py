@@ -70,6 +70,11 @@ class Workflow(Record):
             return "completed" if self.finished_ms else "confirming"
         return "compensated" if self.finished_ms else "compensating"
 
+    @property
+    def settled(self) -> bool:
+        """Whether whoever waits for it should be told."""
+        return bool(self.finished_ms) or self.status == "needs_attention"
+
     def note(self, state: State, step: Step | None, what: str) -> None:
         if len(self.events) == _MOST_EVENTS:
             del self.events[_MOST_EVENTS // 2]
@@ -120,5 +125,5 @@ def save(state: State, key: bytes, workflow: Workflow) -> None:
     row = encode(workflow)
     state.store.put(key, row)
     state.rewritten_bytes += len(row)
-    if workflow.finished_ms or workflow.status == "needs_attention":
+    if workflow.settled:
         state.settled_workflows.append(key)
