@@ -1,6 +1,7 @@
 """Locust's users, options and listeners. Import it only from a locustfile."""
 
 import gc
+import math
 import random
 import time
 from collections import defaultdict
@@ -140,6 +141,12 @@ def _prepare(environment: Environment, **_: Any) -> None:
     gc.freeze()  # or a full collection stalls every user while it walks all that was imported
     _recording.latencies.clear()
     _recording.counted_from = time.perf_counter() + options.warm_up
+
+
+@_on(events.test_stopping)
+def _stop_counting(**_: Any) -> None:
+    """Stopping its users holds Locust up, and with it the requests that are still in flight."""
+    _recording.counted_from = math.inf
 
 
 @_on(events.report_to_master)
