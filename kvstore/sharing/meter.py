@@ -15,6 +15,8 @@ from kvstore_client.limits import KIB, MIB
 
 _COUNTED_BYTES_PER_TICK = 2 * MIB
 _ROW_COST_BYTES = 1 * KIB  # a row takes as long to count as so many bytes
+_MOST_REPLACED_BYTES = 64 * MIB
+_LARGE_ROW_BYTES = 16 * KIB
 _OWNED_KINDS = (keys.DATA, keys.TOPIC, keys.WORKFLOW, keys.IDEMPOTENCY)
 
 
@@ -83,21 +85,28 @@ class MeteredEngine:
             self._engine.compact(ranges, compacted)
 
     def _measure(self, rows: Mapping[bytes, bytes], dropped: Sequence[KeyRange]) -> None:
-        sizes, get = self.sizes, self.get
+        sizes, get, read_bytes = self.sizes, self.get, 0
         for key, row in rows.items():
             prefix = key[:DATA_PREFIX_BYTES]
             if prefix in sizes:
-                old = get(key)
+                old = get(key) or b""
                 sizes[prefix] += (len(key) + len(row) if row else 0) - (
                     len(key) + len(old) if old else 0
                 )
+                read_bytes += len(old)
+                # Tiny writes can replace gigabytes, which must not all be read in one turn.
+                if read_bytes > _MOST_REPLACED_BYTES and len(old) > _LARGE_ROW_BYTES:
+                    self._count_again(prefix)
             elif prefix[:1] == keys.TOPIC_NAME:
                 self._meter.topics_changed = True
         for low, _ in dropped:  # none spans two prefixes
-            if sizes.pop(prefix := low[:DATA_PREFIX_BYTES], None) is not None:
-                self._uncounted[prefix] = None
-                if self._counting is not None and self._counting[0] == prefix:
-                    self._counting = None
+            self._count_again(low[:DATA_PREFIX_BYTES])
+
+    def _count_again(self, prefix: bytes) -> None:
+        if self.sizes.pop(prefix, None) is not None:
+            self._uncounted[prefix] = None
+            if self._counting is not None and self._counting[0] == prefix:
+                self._counting = None
 
     def _note_freed(self, rows: Mapping[bytes, bytes]) -> None:
         """Any row may be a deletion, since some modes store one as a tombstone."""

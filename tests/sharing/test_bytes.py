@@ -5,6 +5,7 @@ import pytest
 
 from kvstore.sharing import meter
 from kvstore.state import keys
+from kvstore_chaos.simulator.disk import Disk
 from kvstore_client import Delete, Denied, Invalid, Put, StorageFull
 from tests.messages.helpers import drain, open_topic, service
 from tests.simulator.story import told
@@ -154,3 +155,20 @@ async def test_quotas_are_the_admins_and_one_service_sees_nothing_of_another(sto
     await story.admin.drop_namespace("app", force=True)
     await story.admin.create_namespace("app")
     assert (await quota(story.admin)).max_bytes is None
+
+
+def test_tiny_writes_over_large_rows_read_few_of_them_and_the_count_recovers(monkeypatch):
+    monkeypatch.setattr(meter, "_MOST_REPLACED_BYTES", 100_000)
+    prefix, watcher, read = keys.DATA + keys.number(1), meter.Meter(), []
+    disk = Disk(Random(0), lambda: 0.0, lambda seconds, callback: callback())
+    watcher.follow([prefix])
+    engine = watcher.watching("v", disk.volume("v")).open_engine("e")
+    engine.count_some()
+    names = [prefix + b"%02d" % number for number in range(40)]
+    engine.write(dict.fromkeys(names, bytes(30_000)))
+    get = engine.get
+    engine.get = lambda key: read.append(key) or get(key)
+    engine.write(dict.fromkeys(names, b"x"))
+    assert len(read) == 4 and watcher.is_counting([prefix])
+    engine.count_some()
+    assert watcher.size_bytes([prefix]) == 40 * (len(names[0]) + 1)
