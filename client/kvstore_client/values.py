@@ -39,7 +39,7 @@ def pack(item: Any) -> bytes:
     except IndexError:
         packer = msgpack.Packer(default=_to_extension)
     packed: bytes = packer.pack(item)
-    if len(packed) <= MAX_VALUE_BYTES:  # its buffer never shrinks
+    if len(packed) <= 2 * MAX_VALUE_BYTES:  # its buffer never shrinks
         _idle_packers.append(packer)
     return packed
 
