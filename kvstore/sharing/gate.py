@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from kvstore.protocol import Request
+from kvstore.protocol import Request, Scan
 from kvstore.replication.plugin import Batch, Context
 from kvstore.sharing.disks import Disks
 from kvstore.sharing.meter import Meter
@@ -19,6 +19,7 @@ from kvstore_client.errors import Denied
 
 _COMMIT = "tx_commit"
 _RECLAIM_TICKS = 40
+_RATED_PAGE_ROWS = 200
 
 
 class Gate:
@@ -63,7 +64,10 @@ class Gate:
 
     def admit(self, batch: Batch) -> None:
         """For a batch that this node is about to execute."""
-        self._shares[batch.caller.id].count(batch.request, batch.operations)
+        share = self._shares[batch.caller.id]
+        share.count(batch.request, batch.operations)
+        if share.rate:
+            _shorten_scan(batch.operations[0])
         if self._no_room and batch.writes and batch.request.verb not in room.NEEDS_NONE:
             self._require_room(batch, self._no_room)
 
@@ -106,6 +110,12 @@ class Gate:
         disks, namespaces = self.disks.crowded, self._usage.full
         self._no_room = NoRoom(disks, namespaces) if disks or namespaces else None
         self._meter.short_of_space = self.disks.nearly_full
+
+
+def _shorten_scan(operation: object) -> None:
+    """A rate spreads requests out, but everybody else waits for the whole of each."""
+    if isinstance(page := getattr(operation, "page", operation), Scan):
+        page.limit = min(page.limit, _RATED_PAGE_ROWS)
 
 
 def as_seen_by(caller: Caller, status: dict[str, Any]) -> dict[str, Any]:

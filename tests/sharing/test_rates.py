@@ -5,6 +5,7 @@ import pytest
 from msgspec import Raw
 
 from kvstore.protocol import Request, encode
+from kvstore.state import reading
 from kvstore_client import Throttled, wire
 from tests.messages.helpers import open_topic, service
 from tests.simulator.story import told
@@ -147,3 +148,22 @@ def test_calls_that_were_gathered_from_http_are_spaced_as_if_each_came_alone(sto
         story.wait(0.03)
         answered.append(socket.answers)
     assert answered == [3, 1]
+
+
+@pytest.mark.parametrize("name", ["app.strong", "app.eventual"])
+@told
+async def test_under_a_rate_a_scan_comes_in_short_pages_and_misses_nothing(
+    story, monkeypatch, name
+):
+    table, lengths, page = story.client(story.token).table(name), [], reading.page
+    await table.put_many({f"k{number:03}": number for number in range(450)})
+    await story.admin.set_quota("app", max_rate=1000)
+
+    def noting(*arguments):
+        rows, cursor = page(*arguments)
+        lengths.append(len(rows))
+        return rows, cursor
+
+    monkeypatch.setattr(reading, "page", noting)
+    assert [entry.value async for entry in table.scan()] == list(range(450))
+    assert lengths == [200, 200, 50]
