@@ -218,6 +218,9 @@ def cases(node: Node) -> dict[str, Case]:
             lambda n: [node.request("get", keys(n), STRONG)],
             lambda n: [("GET", f"/v1/kv/{STRONG}?limit={n}")],
         ),
+        "MAX_JOINED_WAITS": Case(
+            lambda n: [node.request("await_workflow", [["app.saga", 0]] * n)], None
+        ),
         "MAX_UNFINISHED_BATCHES": Case(out_of_window, None),
         "MAX_IDEMPOTENCY_KEY_BYTES": Case(
             lambda n: [[*call("put", [b"k", VALUE], STRONG)[0], None, bytes(n)]],
